@@ -1,0 +1,45 @@
+// What goro asks of the compiler, and the few attributes that it spells as macros.
+#pragma once
+
+#if !defined(__linux__)
+#error "goro runs on Linux only"
+#endif
+#if __cplusplus < 202002L
+#error "goro needs C++20: compile with -std=c++20 or later"
+#endif
+#if defined(__clang__)
+#if __clang_major__ < 19
+#error "goro needs Clang 19 or later: older ones miscompile coroutines that change threads"
+#endif
+#elif !defined(__GNUC__) || __GNUC__ < 12
+#error "goro needs GCC 12 or later, or Clang 19 or later"
+#endif
+#if !defined(__cpp_exceptions)
+#error "goro needs exceptions: remove -fno-exceptions"
+#endif
+
+// GCC 12 has coroutine bugs that goro repairs or refuses: see docs/compilers.md.
+#if !defined(__clang__) && __GNUC__ == 12
+#define GORO_GCC_12 1
+#else
+#define GORO_GCC_12 0
+#endif
+
+// State that the whole process shares, even between libraries built with hidden visibility.
+#define GORO_SHARED __attribute__((visibility("default")))
+
+#define GORO_AWAITABLE nodiscard("this does nothing until it is awaited: write co_await before it")
+
+#if defined(__clang__)
+#define GORO_BORROWED [[clang::lifetimebound]]
+#else
+#define GORO_BORROWED
+#endif
+
+#if defined(__SANITIZE_ADDRESS__)
+#define GORO_ASAN 1
+#elif defined(__has_feature)
+#if __has_feature(address_sanitizer)
+#define GORO_ASAN 1
+#endif
+#endif

@@ -1,0 +1,109 @@
+// Expected failures are `std::error_code` values. Bugs are exceptions derived from `panic`.
+#pragma once
+
+#include <goro/base/config.hpp>
+
+#include <cstdio>
+#include <cstdlib>
+#include <stdexcept>
+#include <string>
+#include <system_error>
+
+namespace goro {
+
+/// The failures that have no `std::errc` of their own.
+enum class errc : unsigned char {
+  closed = 1,    ///< The channel or socket was closed.
+  would_block,   ///< A `try_` call would have had to wait.
+  eof,           ///< The stream ended.
+  missing_port,  ///< The address has no ":port".
+  invalid_port,  ///< The port is not a number from 0 to 65535.
+  invalid_host,  ///< The part before the port is malformed.
+};
+
+namespace detail {
+
+class GORO_SHARED error_category final : public std::error_category {
+ public:
+  [[nodiscard]] const char* name() const noexcept override { return "goro"; }
+
+  [[nodiscard]] std::string message(int code) const override {
+    switch (static_cast<errc>(code)) {
+      case errc::closed: return "use of a closed channel or connection";
+      case errc::would_block: return "the operation would have to wait";
+      case errc::eof: return "end of stream";
+      case errc::missing_port: return "missing port in address: write host:port or :port";
+      case errc::invalid_port: return "invalid port in address: it must be from 0 to 65535";
+      case errc::invalid_host:
+        return "invalid host in address: write it as in 127.0.0.1:80 or [::1]:80";
+    }
+    return "unknown goro error";
+  }
+};
+
+GORO_SHARED inline const error_category the_error_category;
+
+}  // namespace detail
+
+inline std::error_code make_error_code(errc code) noexcept {
+  return {static_cast<int>(code), detail::the_error_category};
+}
+
+/// A bug in the program: what would be a panic in Go.
+class GORO_SHARED panic : public std::logic_error {
+ public:
+  using std::logic_error::logic_error;
+};
+
+/// A send on, or a second close of, a closed channel.
+class GORO_SHARED closed_channel : public panic {
+ public:
+  using panic::panic;
+};
+
+/// A goroutine's `task` frames outgrew `options::max_stack`.
+class GORO_SHARED stack_overflow : public panic {
+ public:
+  using panic::panic;
+};
+
+/// A wait ended because its context did. `code()` is `operation_canceled` or `timed_out`.
+class GORO_SHARED cancelled : public std::system_error {
+ public:
+  explicit cancelled(std::error_code why = std::make_error_code(std::errc::operation_canceled))
+      : std::system_error(why) {}
+};
+
+namespace detail {
+
+/// Whether a context made this error. The kernel's ETIMEDOUT is in another category.
+inline bool is_cancellation(std::error_code error) noexcept {
+  return error == std::make_error_code(std::errc::operation_canceled) ||
+         error == std::make_error_code(std::errc::timed_out);
+}
+
+[[noreturn, gnu::cold]] inline void throw_error(std::error_code error) {
+  if (is_cancellation(error)) throw cancelled(error);
+  throw std::system_error(error);
+}
+
+template <class Panic = panic>
+[[noreturn, gnu::cold, gnu::noinline]] void throw_panic(const char* message) {
+  throw Panic(message);
+}
+
+/// For a bug found where nothing can be thrown.
+[[noreturn, gnu::cold]] inline void fatal(const char* message) noexcept {
+  (void)std::fprintf(stderr, "goro: fatal: %s\n", message);
+  std::abort();
+}
+
+inline std::error_code os_error(int number = errno) noexcept {
+  return {number, std::system_category()};
+}
+
+}  // namespace detail
+}  // namespace goro
+
+template <>
+struct std::is_error_code_enum<goro::errc> : std::true_type {};

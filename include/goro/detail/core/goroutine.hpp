@@ -1,0 +1,101 @@
+// G: a goroutine's record. With its chain of frames, it is all that a goroutine costs.
+//
+//   runnable -> running -> waiting   -> runnable
+//                       -> runnable  (it yielded, or its turn ended)
+//                       -> preempted -> running, on the same thread
+//                       -> freed
+//
+// A running G's fields belong to its thread. A waiting G belongs to whoever claims it, and a
+// runnable one to the queue that it is in. Only `claim` is ever touched by two threads at once.
+#pragma once
+
+#include <goro/detail/core/frame.hpp>
+
+namespace goro::detail {
+
+class cancel_scope;
+
+/// Work that a G must do, off its frames, before its top frame resumes: the rest of a wait.
+struct continuation {
+  void (*run)(continuation& self) = nullptr;
+};
+
+enum class g_state : std::uint8_t { runnable, running, waiting, preempted };
+
+/// The part of a scheduler that is needed to claim one of its goroutines.
+struct g_owner {
+  /// Once set, its goroutines are dead: they never run again, and their waiters are passed over.
+  atomic<bool> stopped{false};
+};
+
+struct goroutine {
+  enum class phase : std::uint8_t { start, finish };
+
+  /// Starts the goroutine's function, or passes its outcome on and frees the record.
+  void (*lifecycle)(goroutine& self, phase) noexcept = nullptr;
+  g_owner* owner = nullptr;  ///< Null in a record that stands in for a plain thread.
+  frame* top = nullptr;      ///< Null before the start and after the end.
+  continuation* pending = nullptr;
+  cancel_scope* scope = nullptr;  ///< What can end its waits.
+
+  goroutine* next = nullptr;        ///< In a `g_list`.
+  goroutine* next_batch = nullptr;  ///< In the global queue, at the head of a batch.
+
+  std::uint32_t stack_granules = 0;
+  atomic<std::uint8_t> claim{0};  ///< See waiter.hpp.
+  hint<g_state> state = g_state::runnable;
+
+  void push(frame& callee) noexcept {
+    stack_granules += callee.granules;
+    top = &callee;
+  }
+
+  void pop(const frame& finished) noexcept {
+    stack_granules -= finished.granules;
+    top = finished.parent();
+  }
+};
+
+/// A FIFO of goroutines that one thread owns.
+class g_list {
+ public:
+  [[nodiscard]] bool empty() const noexcept { return first_ == nullptr; }
+  [[nodiscard]] goroutine* front() const noexcept { return first_; }
+  [[nodiscard]] goroutine* back() const noexcept { return last_; }
+  [[nodiscard]] std::size_t size() const noexcept { return size_; }
+
+  void push(goroutine& g) noexcept {
+    g.next = nullptr;
+    (first_ ? last_->next : first_) = &g;
+    last_ = &g;
+    ++size_;
+  }
+
+  goroutine* pop() noexcept {
+    goroutine* const g = first_;
+    if (g) {
+      first_ = g->next;
+      --size_;
+    }
+    return g;
+  }
+
+ private:
+  goroutine* first_ = nullptr;
+  goroutine* last_ = nullptr;
+  std::size_t size_ = 0;
+};
+
+/// Carries an exception from the runtime to the code that runs next on this thread: from a
+/// continuation to its frame, or from a goroutine's first frame to its end.
+GORO_SHARED inline thread_local std::exception_ptr the_exception_in_transit;
+
+[[gnu::cold, gnu::noinline]] inline void send_current_exception() noexcept {
+  the_exception_in_transit = std::current_exception();
+}
+
+[[gnu::cold, gnu::noinline]] inline std::exception_ptr receive_exception() noexcept {
+  return std::exchange(the_exception_in_transit, nullptr);
+}
+
+}  // namespace goro::detail

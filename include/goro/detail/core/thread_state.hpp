@@ -1,0 +1,134 @@
+// What the runtime keeps for each thread, M or not.
+//
+// An M holds its P on a lease, which the monitor can end while user code runs. The M pays no
+// atomic read-modify-write for this:
+//
+//   M:        depth += 1          light_barrier   use the P only if lease <= nudged
+//   monitor:  lease = contested   heavy_barrier   if depth == 0, swap contested for lost
+//
+// Either the monitor sees the M inside the runtime, or the M sees that the P is not its to use.
+// Only the scheduler loop turns a lease back to `held`, with a swap that races the monitor's.
+#pragma once
+
+#include <goro/base/config.hpp>
+#include <goro/detail/os/atomic.hpp>
+
+#include <array>
+#include <cstdint>
+
+namespace goro::detail {
+
+struct goroutine;
+struct machine;
+struct processor;
+struct scheduler;
+class spin_lock;
+
+enum class lease_state : std::uint8_t {
+  held,
+  nudged,     ///< Still held, but the monitor wants the M back in the scheduler loop.
+  contested,  ///< The monitor is about to take the P.
+  lost,
+};
+
+/// What the scheduler loop is to do once the running frame has suspended.
+enum class step : std::uint8_t {
+  resume,       ///< Run the top frame: a task was called, or has returned.
+  park,         ///< The G waits in one queue. Release `held_lock`, if any.
+  park_shared,  ///< The G waits in several places, and its claim word decides.
+  reschedule,   ///< Let the scheduler look around; the G goes on unless its turn is over.
+  yield,        ///< Put the G behind the others.
+  exit,         ///< Destroy the G's frames.
+};
+
+struct free_block {
+  free_block* next;
+};
+
+/// The thread's free blocks of one size.
+struct block_cache {
+  free_block* first = nullptr;
+  int room = 0;
+};
+
+inline constexpr std::size_t block_granule = 16;
+inline constexpr std::size_t block_classes = 128;
+
+struct thread_state {
+  // The monitor reads `depth` and writes `lease`. Everything else is the thread's own.
+  atomic<unsigned> depth{0};
+  atomic<lease_state> lease{lease_state::lost};
+
+  step next = step::resume;
+  int budget = 0;  ///< Awaits left before the scheduler loop looks around.
+  goroutine* current = nullptr;
+  spin_lock* held_lock = nullptr;
+  processor* proc = nullptr;  ///< The P that the thread holds, or held last.
+  scheduler* sched = nullptr;
+  machine* self = nullptr;
+  std::uint64_t random_state = 0;
+  std::size_t last_frame_size = 0;
+
+  bool caches_closed = false;
+  bool caches_overflowed = false;
+  unsigned arena = 0;  ///< One more than its index; 0 until the thread first uses the pool.
+  std::array<block_cache, block_classes> caches{};
+
+  void enter_runtime() noexcept {
+    depth.store(depth.load(relaxed) + 1, relaxed);
+    light_barrier();
+  }
+
+  /// The release pairs with the monitor's load of `depth`, and hands it the P's state.
+  void leave_runtime() noexcept { depth.store(depth.load(relaxed) - 1, release); }
+
+  /// The P that the thread may use until it leaves the runtime, if any.
+  [[nodiscard]] processor* usable_processor() const noexcept {
+    return lease.load(relaxed) <= lease_state::nudged ? proc : nullptr;
+  }
+
+  /// Counts one await, and says whether the G must first visit the scheduler loop.
+  bool spend_budget() noexcept { return --budget < 0 || lease.load(relaxed) != lease_state::held; }
+
+  /// Uniform in [0, bound), from a Weyl sequence put through one wide multiplication.
+  std::size_t random_below(std::size_t bound) noexcept {
+    __extension__ using wide = unsigned __int128;
+    random_state += 0x9e3779b97f4a7c15;
+    const wide product = wide{random_state} * (random_state ^ 0xd6e8feb86659fd93);
+    const auto bits = static_cast<std::uint64_t>(product ^ (product >> 64));
+    return static_cast<std::size_t>((wide{bits} * bound) >> 64);
+  }
+};
+
+GORO_SHARED inline constinit thread_local thread_state the_thread_state;
+
+// A goroutine changes threads at a suspension. Clang optimises a coroutine as one function and may
+// keep a thread-local's address across that point, so it gets a call that it cannot see through.
+// GCC splits coroutines before it optimises them.
+#if defined(__clang__)
+[[gnu::noinline]] inline thread_state& this_thread() noexcept {
+  thread_state* state = &the_thread_state;
+  asm volatile("" : "+r"(state));
+  return *state;
+}
+#else
+inline thread_state& this_thread() noexcept { return the_thread_state; }
+#endif
+
+/// While one lives, the thread keeps its P and is not paused. Spin locks are taken only inside one.
+class runtime_section {
+ public:
+  explicit runtime_section(thread_state& thread = this_thread()) noexcept : thread_(thread) {
+    thread_.enter_runtime();
+  }
+  runtime_section(const runtime_section&) = delete;
+  runtime_section& operator=(const runtime_section&) = delete;
+  ~runtime_section() { thread_.leave_runtime(); }
+
+  [[nodiscard]] thread_state& thread() const noexcept { return thread_; }
+
+ private:
+  thread_state& thread_;
+};
+
+}  // namespace goro::detail

@@ -1,0 +1,180 @@
+// The epoll backend, for where io_uring is refused or too old. It gives the same completions: a
+// request is tried, and if it would block, it is tried again at the descriptor's next edge.
+//
+// A descriptor stays registered between requests, and is dropped when an edge finds it unused,
+// which is how it leaves a P that its goroutine has moved away from.
+#pragma once
+
+#include <goro/detail/reactor/reactor.hpp>
+
+#include <sys/epoll.h>
+#include <sys/timerfd.h>
+
+#include <vector>
+
+namespace goro::detail {
+
+class epoll_reactor final : public reactor {
+ public:
+  epoll_reactor()
+      : epoll_(epoll_create1(EPOLL_CLOEXEC)),
+        timer_(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK)) {
+    if (!epoll_ || !timer_ || control(EPOLL_CTL_ADD, wake_fd(), EPOLLIN) != 0 ||
+        control(EPOLL_CTL_ADD, timer_.get(), EPOLLIN) != 0) {
+      throw std::system_error(os_error(), "goro could not set up epoll");
+    }
+  }
+
+  [[nodiscard]] bool serves_files() const noexcept override { return false; }
+
+ private:
+  static constexpr std::uint32_t read_events = EPOLLIN | EPOLLRDHUP | EPOLLPRI;
+  static constexpr std::uint32_t failures = EPOLLERR | EPOLLHUP;
+
+  struct watch {
+    std::uint64_t file_id = 0;
+    io_request* reader = nullptr;
+    io_request* writer = nullptr;
+    std::uint32_t events = 0;  ///< What it is registered for.
+    bool drained = false;      ///< A read would block: there has been no edge since a short one.
+    bool ending = false;       ///< A short read no longer means that.
+    bool used = false;         ///< A request has come since the last edge.
+
+    io_request*& slot(const io_request& request) noexcept {
+      return request.inbound() ? reader : writer;
+    }
+  };
+
+  void exchange(g_list& woken) noexcept override {
+    carry_out_orders(woken);
+    harvest(0, woken);
+  }
+
+  void sleep(nanos timeout, g_list& woken) noexcept override {
+    if (timeout == 0 || notified_) {
+      exchange(woken);
+    } else {
+      // epoll_wait counts in milliseconds, so a timer descriptor keeps the time.
+      const itimerspec alarm{{}, to_timespec(timeout == never ? 0 : timeout)};
+      if (timeout != never || timer_set_) timerfd_settime(timer_.get(), 0, &alarm, nullptr);
+      timer_set_ = timeout != never;
+      harvest(-1, woken);
+    }
+    notified_ = false;
+  }
+
+  void cancel_everything(g_list& woken) noexcept override {
+    for (const watch& entry : watches_) {
+      if (entry.reader) cancel(*entry.reader, woken);
+      if (entry.writer) cancel(*entry.writer, woken);
+    }
+  }
+
+  [[nodiscard]] bool has_completions() const noexcept override {
+    pollfd probe{epoll_.get(), POLLIN, 0};
+    return ::poll(&probe, 1, 0) > 0;
+  }
+
+  void carry_out_orders(g_list& woken) noexcept {
+    // A completion may submit again, and a fast peer could keep that going: bound the round.
+    for (int left = 1024; left > 0 && has_orders(); --left) {
+      if (io_request* const request = take_pending()) {
+        start(*request, woken);
+      } else if (io_request* const target = take_cancel()) {
+        cancel(*target, woken);
+      }
+    }
+  }
+
+  void start(io_request& request, g_list& woken) noexcept {
+    const auto index = static_cast<std::size_t>(request.fd);
+    try {
+      if (index >= watches_.size()) watches_.resize(index + 1);
+    } catch (const std::bad_alloc&) {
+      return finish(request, -ENOMEM, woken);
+    }
+    watch& entry = watches_[index];
+    if (entry.file_id != request.file_id) entry = {request.file_id};
+    entry.used = true;
+    if (entry.drained && request.kind == io_kind::receive) {
+      entry.reader = &request;
+    } else {
+      attempt(request, entry, woken);
+    }
+  }
+
+  void attempt(io_request& request, watch& entry, g_list& woken) noexcept {
+    int result = perform(request);
+    if (result == -EAGAIN) {
+      result = subscribe(request, entry);
+      if (result == 0) {
+        entry.slot(request) = &request;
+        return;
+      }
+    } else if (request.tcp && request.kind == io_kind::receive) {
+      entry.drained = (entry.events & EPOLLIN) != 0 && !entry.ending && result > 0 &&
+                      static_cast<std::uint32_t>(result) < request.size;
+    }
+    finish(request, result, woken);
+  }
+
+  int subscribe(const io_request& request, watch& entry) noexcept {
+    const std::uint32_t wanted = entry.events | (request.inbound() ? read_events : EPOLLOUT);
+    if (wanted == entry.events) return 0;
+    if (control(entry.events == 0 ? EPOLL_CTL_ADD : EPOLL_CTL_MOD, request.fd, wanted) != 0 &&
+        (errno != EEXIST || control(EPOLL_CTL_MOD, request.fd, wanted) != 0)) {
+      return -errno;
+    }
+    entry.events = wanted;
+    return 0;
+  }
+
+  void cancel(io_request& request, g_list& woken) noexcept {
+    watches_[static_cast<std::size_t>(request.fd)].slot(request) = nullptr;
+    finish(request, -ECANCELED, woken);
+  }
+
+  void harvest(int timeout, g_list& woken) noexcept {
+    std::array<epoll_event, 256> events;  // NOLINT(*-member-init): the kernel fills it
+    const int count = epoll_wait(epoll_.get(), events.data(), int{events.size()}, timeout);
+    for (int index = 0; index < count; ++index) {
+      const epoll_event& event = events[static_cast<std::size_t>(index)];
+      if (event.data.fd == wake_fd()) {
+        notified_ = true;
+      } else if (event.data.fd != timer_.get()) {
+        on_edge(event.data.fd, event.events, woken);
+      }
+    }
+  }
+
+  void on_edge(int fd, std::uint32_t events, g_list& woken) noexcept {
+    watch& entry = watches_[static_cast<std::size_t>(fd)];
+    if (!std::exchange(entry.used, false) && !entry.reader && !entry.writer) {
+      control(EPOLL_CTL_DEL, fd, 0);
+      entry = {};
+      return;
+    }
+    if (events & (read_events | failures)) {
+      entry.drained = false;
+      if (events & (EPOLLRDHUP | EPOLLPRI | failures)) entry.ending = true;
+      if (entry.reader) attempt(*std::exchange(entry.reader, nullptr), entry, woken);
+    }
+    if ((events & (EPOLLOUT | failures)) && entry.writer) {
+      attempt(*std::exchange(entry.writer, nullptr), entry, woken);
+    }
+  }
+
+  int control(int operation, int fd, std::uint32_t events) const noexcept {
+    epoll_event event{events | EPOLLET, {}};
+    event.data.fd = fd;
+    return epoll_ctl(epoll_.get(), operation, fd, &event);
+  }
+
+  unique_fd epoll_;
+  unique_fd timer_;
+  std::vector<watch> watches_;  ///< Indexed by descriptor.
+  bool timer_set_ = false;
+  bool notified_ = false;  ///< A `notify` was harvested outside `sleep`, and must end the next one.
+};
+
+}  // namespace goro::detail

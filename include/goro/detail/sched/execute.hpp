@@ -1,0 +1,65 @@
+// Running one goroutine until it needs the scheduler.
+//
+// Every frame is resumed from this loop, calls and returns included, so the native stack stays flat
+// without relying on tail calls. An awaiter only records what the G wants; nothing is published
+// until `resume` has returned and the frame is at rest.
+#pragma once
+
+#include <goro/detail/sched/wake.hpp>
+
+namespace goro::detail {
+
+/// `goexit`: destroys frames, innermost first, down to one whose caller must hear of it.
+[[gnu::noinline]] inline void unwind(goroutine& g) noexcept {
+  for (bool stop = false; g.top && !stop;) {
+    frame& innermost = *g.top;
+    stop = innermost.stops_exit;
+    g.pop(innermost);
+    innermost.destroy();
+  }
+}
+
+enum class stop_cause : std::uint8_t { finished, parked, rescheduled, yielded };
+
+/// Called, and returns, inside the scheduler loop's runtime section. User code runs outside it.
+/// After `parked` and `finished`, the G is no longer the caller's to touch.
+inline stop_cause execute(goroutine& g, thread_state& thread, bool& had_scope) noexcept {
+  thread.current = &g;
+  g.state = g_state::running;
+  thread.next = step::resume;
+  thread.depth.store(0, release);
+
+  if (continuation* const rest = std::exchange(g.pending, nullptr)) {
+    rest->run(*rest);
+  } else if (!g.top) {
+    g.lifecycle(g, goroutine::phase::start);
+  }
+  while (thread.next == step::resume && g.top) {
+    g.top->resume();
+    if (thread.next == step::exit) [[unlikely]] {
+      unwind(g);
+      thread.next = step::resume;
+    }
+    if (thread.next == step::resume && g.top && thread.spend_budget()) thread.next = step::reschedule;
+  }
+  had_scope = g.scope != nullptr;
+  if (thread.next == step::resume) g.lifecycle(g, goroutine::phase::finish);
+
+  thread.depth.store(1, relaxed);  // A G that parks is inside already.
+  light_barrier();
+  thread.current = nullptr;
+  if (thread.next == step::park) [[likely]] {
+    g.state = g_state::waiting;
+    if (thread.held_lock) thread.held_lock->unlock();
+    return stop_cause::parked;
+  }
+  if (thread.next == step::resume) return stop_cause::finished;
+  if (thread.next == step::park_shared) {
+    g.state = g_state::waiting;
+    if (finish_parking(g)) return stop_cause::parked;
+  }
+  g.state = g_state::runnable;
+  return thread.next == step::yield ? stop_cause::yielded : stop_cause::rescheduled;
+}
+
+}  // namespace goro::detail

@@ -1,0 +1,218 @@
+// The monitor: a thread that takes the P from an M that is blocked or past its slice.
+//
+// It looks at each P about once a millisecond, more often just after a hand-off, and sleeps for good
+// once every P does. A P that has missed its checkpoints is nudged, which a goroutine answers at its
+// next await. Only one that does not await, or that sleeps in the kernel, loses its P.
+// thread_state.hpp has the handshake, and preempt.hpp what becomes of a displaced M.
+#pragma once
+
+#include <goro/detail/sched/worker.hpp>
+
+namespace goro::detail {
+
+inline void nudge(machine& m) noexcept {
+  lease_state expected = lease_state::held;
+  m.state->lease.compare_exchange_strong(expected, lease_state::nudged);
+}
+
+/// Takes the P from a nudged M. Null if the M answered, or stayed inside the runtime. The caller
+/// holds `hand_off_lock`.
+inline processor* seize(machine& m) noexcept {
+  thread_state& thread = *m.state;
+  lease_state expected = lease_state::nudged;
+  if (!thread.lease.compare_exchange_strong(expected, lease_state::contested)) return nullptr;
+  heavy_barrier();
+  const nanos give_up = now() + 10 * microsecond;
+  bool outside = false;
+  do outside = thread.depth.load(acquire) == 0;
+  while (!outside && now() < give_up);
+
+  expected = lease_state::contested;
+  const lease_state verdict = outside ? lease_state::lost : lease_state::nudged;
+  if (!thread.lease.compare_exchange_strong(expected, verdict) || !outside) return nullptr;
+  m.displaced.store(true);
+  thread.proc->holder.store(nullptr, relaxed);
+  return thread.proc;
+}
+
+/// Keeps many long computations from becoming as many threads.
+///
+/// Past a few overrunners for each P, a newcomer is on probation: it gets a long slice, in the hope
+/// that it finishes. Each one that does not is taken as a sign of endless loops, so a growing number
+/// are then displaced at once, before a longer probation is tried.
+class admission {
+ public:
+  [[nodiscard]] nanos slice_for(const machine& m, const scheduler& host) noexcept {
+    const int overrunners = host.overrunners.load(relaxed), usual = 4 * host.procs;
+    if (overrunners <= usual / 2) level_ = credit_ = 0;
+    if (m.overran || overrunners < usual || credit_ > 0) return host.slice;
+    return std::max(host.slice, first_probation << level_);
+  }
+
+  void admit(bool after_probation) noexcept {
+    if (after_probation) {
+      credit_ = 4 << (2 * level_);
+      level_ = std::min(level_ + 1, last_level);
+    } else if (credit_ > 0) {
+      --credit_;
+    }
+  }
+
+ private:
+  static constexpr nanos first_probation = 50 * millisecond;
+  static constexpr int last_level = 4;
+  int level_ = 0, credit_ = 0;
+};
+
+class monitor {
+ public:
+  /// The body of its thread. Returns when the runtime has stopped.
+  static void main(scheduler& host) noexcept {
+    set_up_thread("goro-monitor");
+    ask_for_prompt_wake_ups();
+    const runtime_section section;
+    for (monitor self(host); !host.stopped.load();) self.look_around();
+  }
+
+ private:
+  static constexpr nanos shortest_tick = 20 * microsecond, longest_tick = millisecond;
+  static constexpr nanos overdue = 40 * microsecond;      ///< Two checkpoint intervals.
+  static constexpr nanos alert_time = 100 * millisecond;  ///< After a blocked M, expect another.
+  static constexpr nanos linger = 10 * millisecond;       ///< Before parking, once all Ps sleep.
+  static constexpr nanos longest_overrun = 10 * millisecond;
+
+  /// The stretch without a checkpoint that a P was last seen in.
+  struct stretch {
+    nanos began = 0;
+    nanos cpu_when_nudged = -1;
+  };
+
+  explicit monitor(scheduler& host) noexcept : host_(host) {}
+
+  void look_around() noexcept {
+    time_ = now();
+    next_look_ = never;
+    short_of_threads_ = false;
+    for (const auto& p : host_.processors()) inspect(*p);
+    if (!short_of_threads_) host_.monitor_able_at = time_;
+    const nanos next_retirement = retire_spares();
+    report_if_no_goroutines();
+
+    if (host_.idle.read().awake() > 0 || !host_.paused.empty()) active_at_ = time_;
+    if (time_ - active_at_ > linger) return park(next_retirement);
+    host_.monitor_bell.wait(std::min(next_look_, time_ + tick_));
+    tick_ = std::min(2 * tick_, longest_tick);
+  }
+
+  void park(nanos until) noexcept {
+    host_.monitor_parked.store(true);
+    if (host_.idle.read().awake() == 0 && !report_if_no_goroutines()) host_.monitor_bell.wait(until);
+    if (!host_.monitor_parked.exchange(false)) active_at_ = now();
+    tick_ = shortest_tick;
+  }
+
+  void look_again_at(nanos when) noexcept {
+    next_look_ = std::min(next_look_, std::max(when, time_ + shortest_tick));
+  }
+
+  void inspect(processor& p) noexcept {
+    const nanos began = p.checked_at, due = p.timers.earliest();
+    active_at_ = std::max(active_at_, began);
+    machine* const m = p.holder.load(acquire);
+    if (!m || p.asleep || time_ - began < overdue) {
+      if (time_ < alert_until_ && due != never) look_again_at(due + overdue);
+      return;
+    }
+
+    stretch& seen = stretches_[static_cast<std::size_t>(p.index)];
+    if (seen.began != began) seen = {began, m->probe->cpu_time()};
+    nudge(*m);
+    if (m->state->depth.load(relaxed) == 0 && m->probe->blocked()) {
+      hand_off(*m, false);
+      alert_until_ = time_ + alert_time;
+      return;
+    }
+
+    if (due > time_) {
+      look_again_at(due);
+    } else if (host_.idle.glance().idle() > 0) {
+      waking woken;  // Another P can run what this one's timers wake.
+      p.timers.expire(time_, woken);
+    }
+    const nanos slice = admission_.slice_for(*m, host_);
+    if (time_ - began < slice) return look_again_at(began + slice);
+    // Time spent waiting for a CPU is not the goroutine's doing.
+    const nanos owed = slice / 4 - (m->probe->cpu_time() - seen.cpu_when_nudged);
+    if (owed > 0) return look_again_at(time_ + owed);
+    const bool newcomer = !m->overran;
+    if (others_wait(p) && hand_off(*m, true) && newcomer) admission_.admit(slice > host_.slice);
+  }
+
+  [[nodiscard]] bool others_wait(const processor& p) const noexcept {
+    if (p.timers.earliest() <= time_ || p.io->has_work() || p.index >= host_.procs) return true;
+    if (host_.idle.glance().idle() > 0) return false;  // A sleeping P takes all other work.
+    return !p.queue.empty() || !p.forks.empty() || !host_.global.empty() || !host_.paused.empty();
+  }
+
+  bool hand_off(machine& m, bool computing) noexcept {
+    const std::lock_guard guard(host_.hand_off_lock);
+    machine* const successor = find_spare(host_);
+    if (!successor) {
+      short_of_threads_ = true;
+      return false;
+    }
+    processor* const p = seize(m);
+    if (!p) {
+      successor->spare_since = time_;
+      host_.spares.push(*successor);
+      look_again_at(time_ + 5 * shortest_tick);
+      return false;
+    }
+    if (m.overran) p->paused_turn_at = time_ + host_.slice;
+    if (computing && !m.overran) {
+      m.overran = true;
+      host_.overrunners.fetch_add(1, relaxed);
+    }
+    if (m.probe->start_signals() && computing) p->overrun_until = time_ + longest_overrun;
+    m.pausable.store(true, release);  // Pairs with the signal handler's load.
+    successor->give(p);
+    tick_ = computing ? tick_ : shortest_tick;
+    return true;
+  }
+
+  /// Ends the spare Ms that have waited too long. Gives the time at which the next will have.
+  nanos retire_spares() noexcept {
+    nanos next = never;
+    const auto expired = [&](const machine& m) {
+      const nanos end = m.spare_since + spare_thread_lifetime;
+      if (end > time_) next = end;
+      return end <= time_;
+    };
+    while (machine* const m = host_.spares.take_oldest_if(expired)) {
+      m->give(nullptr);
+      m->thread.join();
+      host_.threads.give_back();
+      const std::lock_guard guard(host_.hand_off_lock);
+      host_.machines.erase(m->place);
+    }
+    return next;
+  }
+
+  bool report_if_no_goroutines() noexcept {
+    if (!host_.when_no_goroutines.load() || host_.count_goroutines() > 0) return false;
+    host_.when_no_goroutines.exchange(nullptr)->ring();
+    return true;
+  }
+
+  scheduler& host_;
+  std::array<stretch, max_procs> stretches_{};
+  admission admission_;
+  nanos time_ = now();
+  nanos next_look_ = never;
+  nanos tick_ = shortest_tick;
+  nanos active_at_ = time_;
+  nanos alert_until_ = 0;
+  bool short_of_threads_ = false;
+};
+
+}  // namespace goro::detail

@@ -1,0 +1,155 @@
+// Pausing a goroutine in mid-computation.
+//
+// A stackless coroutine cannot be switched out between awaits, but its thread can be. Once the
+// monitor has taken an M's P, a CPU-time timer signals that M for as long as it computes. The
+// handler queues the M as paused and sleeps; the P that picks it is given to it, and it returns.
+//
+// A paused thread may hold any lock of the program's. Whoever blocks on that lock loses its P in
+// turn, so the holder gets to run again. If the monitor cannot do that, because it is out of threads
+// or is itself blocked on such a lock, paused threads notice and run on without a P.
+#pragma once
+
+#include <goro/detail/sched/wake.hpp>
+
+#include <link.h>
+#include <ucontext.h>
+
+namespace goro::detail {
+
+/// Makes the calling M the holder of `p`.
+inline void hold(thread_state& thread, processor& p, lease_state lease) noexcept {
+  thread.proc = &p;
+  thread.lease.store(lease, relaxed);
+  p.io->moved();
+  p.checked_at = now();
+  p.holder.store(thread.self, release);  // Pairs with the monitor's load.
+}
+
+class preemption {
+ public:
+  /// The value that marks a signal as goro's.
+  static void* tag() noexcept { return &shared_; }
+
+  /// Installs the handler, which stays, and passes on every signal that is not goro's.
+  static void install(int signal) {
+    static std::mutex installing;
+    const std::lock_guard guard(installing);
+    if (!std::exchange(shared_.surveyed, true)) dl_iterate_phdr(note_library, nullptr);
+
+    struct sigaction action {};
+    if (sigaction(signal, nullptr, &action) == 0) {
+      if (action.sa_sigaction == shared_.handler && shared_.handler) return;
+      shared_.earlier.at(static_cast<std::size_t>(signal)) = action;
+      if (!shared_.handler) shared_.handler = on_signal;
+      action.sa_sigaction = shared_.handler;
+      action.sa_flags = SA_SIGINFO | SA_RESTART;
+      if (sigaction(signal, &action, nullptr) == 0) return;
+    }
+    throw std::system_error(os_error(), "goro cannot use options::preempt_signal");
+  }
+
+ private:
+  static constexpr int most_put_off = 4;
+  static constexpr nanos patience = 50 * millisecond;
+
+  struct code_range {
+    std::uintptr_t start, size;
+  };
+
+  struct process_state {
+    bool surveyed;
+    void (*handler)(int, siginfo_t*, void*);
+    std::array<struct sigaction, NSIG> earlier;
+    std::array<code_range, 16> libraries;
+    std::size_t library_count;
+  };
+
+  static int note_library(dl_phdr_info* library, std::size_t, void*) noexcept {
+    const std::string_view path = library->dlpi_name;
+    const std::string_view name = path.substr(path.rfind('/') + 1);
+    constexpr std::array system = {"libc.",     "libstdc++.",  "libc++",     "libgcc_s.",
+                                   "ld-",       "libjemalloc", "libtcmalloc", "libmimalloc"};
+    if (std::ranges::none_of(system, [&](const char* start) { return name.starts_with(start); })) {
+      return 0;
+    }
+    for (const auto& part : std::span(library->dlpi_phdr, library->dlpi_phnum)) {
+      if (part.p_type == PT_LOAD && (part.p_flags & PF_X) != 0 &&
+          shared_.library_count < shared_.libraries.size()) {
+        shared_.libraries[shared_.library_count++] = {library->dlpi_addr + part.p_vaddr, part.p_memsz};
+      }
+    }
+    return 0;
+  }
+
+  /// These libraries hold locks that everybody wants, so a pause there is best put off.
+  static bool in_system_library([[maybe_unused]] const ucontext_t& context) noexcept {
+#if defined(__x86_64__)
+    const auto at = static_cast<std::uintptr_t>(context.uc_mcontext.gregs[REG_RIP]);
+#elif defined(__aarch64__)
+    const std::uintptr_t at = context.uc_mcontext.pc;
+#else
+    const std::uintptr_t at = 0;
+#endif
+    return std::ranges::any_of(shared_.libraries,
+                               [&](code_range code) { return at - code.start < code.size; });
+  }
+
+  static void on_signal(int signal, siginfo_t* info, void* context) noexcept {
+    if (info->si_code != SI_TIMER || info->si_value.sival_ptr != tag()) {
+      return pass_on(signal, info, context);
+    }
+    thread_state& thread = this_thread();
+    machine* const m = thread.self;
+    if (!m || thread.depth.load(relaxed) != 0 || !m->pausable.load(acquire)) return;
+    if (in_system_library(*static_cast<ucontext_t*>(context)) && ++m->pauses_put_off < most_put_off) {
+      return;
+    }
+    const int saved_errno = errno;
+    m->pauses_put_off = 0;
+    pause(thread, *m, *thread.sched);
+    errno = saved_errno;
+  }
+
+  static void pass_on(int signal, siginfo_t* info, void* context) noexcept {
+    const struct sigaction& earlier = shared_.earlier[static_cast<std::size_t>(signal)];
+    if (earlier.sa_handler == SIG_DFL || earlier.sa_handler == SIG_IGN) return;
+    if (earlier.sa_flags & SA_SIGINFO) {
+      earlier.sa_sigaction(signal, info, context);
+    } else {
+      earlier.sa_handler(signal);
+    }
+  }
+
+  static void pause(thread_state& thread, machine& m, scheduler& host) noexcept {
+    const runtime_section section(thread);
+    {
+      const visit running(host);
+      if (!running) return m.probe->stop_signals();
+      if (!m.overran) host.overrunners.fetch_add(1, relaxed);
+      m.overran = true;
+      if (thread.current) thread.current->state = g_state::preempted;
+      host.paused.push(m);
+      thread.proc->overrun_until = 0;
+      thread.proc->io->notify();
+      wake_searcher(host);
+    }
+    processor* const p = wait_for_turn(m, host);
+    if (thread.current) thread.current->state = g_state::running;
+    if (!p) return;
+    m.pausable.store(false, relaxed);
+    m.probe->stop_signals();
+    m.displaced.store(false);
+    hold(thread, *p, lease_state::nudged);
+  }
+
+  static processor* wait_for_turn(machine& m, scheduler& host) noexcept {
+    while (!m.bell.wait(now() + 2 * patience)) {
+      if (now() - host.monitor_able_at > patience && host.paused.withdraw(m)) return nullptr;
+    }
+    return std::exchange(m.given, nullptr);
+  }
+
+  GORO_SHARED static inline constinit process_state shared_{};
+};
+
+}  // namespace goro::detail

@@ -1,0 +1,39 @@
+// P: the right to run goroutines, with the queues, timers and reactor that go with it.
+//
+// A P always has an M, asleep or awake, except for the moment in which it changes hands. Plain
+// fields belong to that holder. The others say what other threads may do with them.
+#pragma once
+
+#include <goro/detail/reactor/reactor.hpp>
+#include <goro/detail/reactor/timer_queue.hpp>
+#include <goro/detail/sched/fork_list.hpp>
+#include <goro/detail/sched/idle_set.hpp>
+#include <goro/detail/sched/run_queue.hpp>
+
+namespace goro::detail {
+
+struct processor : sleeper {
+  processor(int position, std::unique_ptr<reactor> backend) noexcept
+      : index(position), io(std::move(backend)) {}
+
+  const int index;
+  std::unique_ptr<reactor> io;
+
+  // What the monitor and the searchers watch.
+  atomic<machine*> holder{nullptr};
+  hint<nanos> checked_at;  ///< When the holder last looked at timers and I/O.
+  hint<bool> asleep;
+  hint<nanos> overrun_until;  ///< Its last holder still computes, until it pauses or this time.
+  atomic<bool> closed{false};  ///< The runtime has stopped, and the reactor is drained.
+
+  alignas(cache_line) hint<std::uint32_t> handovers;  ///< Counts `runnext` fills and forks.
+  hint<std::uint64_t> started;  ///< Goroutines.
+  atomic<std::uint64_t> finished{0};
+  fork_list forks;
+  timer_queue timers;
+  run_queue queue;
+
+  nanos paused_turn_at = 0;  ///< When a preempted goroutine is next owed a turn.
+};
+
+}  // namespace goro::detail

@@ -1,0 +1,98 @@
+// One P's runnable goroutines: a ring with one producer and many consumers, and a `runnext` slot.
+//
+// Only the owner writes slots and `tail_`. Owner and thieves alike read the slots that they want
+// and then claim them by advancing `head_`; a loser has read nothing that it goes on to use.
+//
+//   tail_   released by the owner after it fills a slot, acquired by thieves before they read it
+//   head_   released by a consumer after it reads slots, acquired by the owner before it reuses them
+#pragma once
+
+#include <goro/detail/core/goroutine.hpp>
+
+namespace goro::detail {
+
+class run_queue {
+ public:
+  static constexpr std::uint32_t capacity = 256;
+
+  /// Exact only for an owner with no thieves about. It leaves out `runnext`.
+  [[nodiscard]] std::uint32_t size() const noexcept {
+    const std::uint32_t head = head_.load(acquire);
+    return tail_.load(relaxed) - head;
+  }
+  [[nodiscard]] bool has_next() const noexcept { return next_.load(relaxed) != nullptr; }
+  [[nodiscard]] bool empty() const noexcept { return size() == 0 && !has_next(); }
+
+  /// Owner only. False if the ring is full.
+  [[nodiscard]] bool push(goroutine& g) noexcept {
+    const std::uint32_t tail = tail_.load(relaxed);
+    if (tail - head_.load(acquire) == capacity) return false;
+    slot(tail).store(&g, relaxed);
+    tail_.store(tail + 1, release);
+    return true;
+  }
+
+  /// Owner only.
+  goroutine* pop() noexcept {
+    const std::uint32_t tail = tail_.load(relaxed);
+    for (std::uint32_t head = head_.load(acquire); head != tail;) {
+      goroutine* const g = slot(head).load(relaxed);
+      if (head_.compare_exchange_weak(head, head + 1, acq_rel, acquire)) return g;
+    }
+    return nullptr;
+  }
+
+  /// Owner only. Takes the older half of a full ring, or nothing if a thief has made room.
+  g_list take_half() noexcept {
+    const std::uint32_t first = tail_.load(relaxed) - capacity;
+    std::uint32_t expected = first;
+    g_list half;
+    if (head_.compare_exchange_strong(expected, first + capacity / 2, acq_rel, acquire)) {
+      for (std::uint32_t index = 0; index < capacity / 2; ++index) {
+        half.push(*slot(first + index).load(relaxed));
+      }
+    }
+    return half;
+  }
+
+  /// Owner only, with an empty ring. Moves half of `victim`'s here, and gives one of them to run.
+  goroutine* steal_from(run_queue& victim) noexcept {
+    const std::uint32_t tail = tail_.load(relaxed);
+    for (;;) {
+      std::uint32_t head = victim.head_.load(acquire);
+      const std::uint32_t available = victim.tail_.load(acquire) - head;
+      if (available == 0) return nullptr;
+      if (available > capacity) continue;  // The two loads were far apart in time.
+      const std::uint32_t extra = (available - 1) / 2;
+      goroutine* const oldest = victim.slot(head).load(relaxed);
+      for (std::uint32_t index = 0; index < extra; ++index) {
+        slot(tail + index).store(victim.slot(head + 1 + index).load(relaxed), relaxed);
+      }
+      if (victim.head_.compare_exchange_weak(head, head + 1 + extra, acq_rel, relaxed)) {
+        tail_.store(tail + extra, release);
+        return oldest;
+      }
+    }
+  }
+
+  /// Owner only. Gives the G that was there. Nobody else fills the slot, so an empty one needs no
+  /// exchange. The release pairs with a thief's `take_next`.
+  [[nodiscard]] goroutine* put_next(goroutine& g) noexcept {
+    if (has_next()) return next_.exchange(&g, release);
+    next_.store(&g, release);
+    return nullptr;
+  }
+
+  /// Owner or thief.
+  goroutine* take_next() noexcept { return has_next() ? next_.exchange(nullptr, acquire) : nullptr; }
+
+ private:
+  atomic<goroutine*>& slot(std::uint32_t position) noexcept { return slots_[position % capacity]; }
+
+  atomic<goroutine*> next_{nullptr};
+  alignas(cache_line) atomic<std::uint32_t> head_{0};
+  atomic<std::uint32_t> tail_{0};
+  alignas(cache_line) std::array<atomic<goroutine*>, capacity> slots_{};
+};
+
+}  // namespace goro::detail

@@ -1,0 +1,112 @@
+// The state that one runtime's threads share.
+//
+// It outlives everything that can reach it: if goroutines or threads remain when the runtime stops,
+// it is never freed. Its reactors are, so a thread that holds no P touches one only during a `visit`.
+#pragma once
+
+#include <goro/base/options.hpp>
+#include <goro/detail/os/cpu_count.hpp>
+#include <goro/detail/sched/blocking_pool.hpp>
+#include <goro/detail/sched/global_queue.hpp>
+#include <goro/detail/sched/machine.hpp>
+#include <goro/detail/sched/processor.hpp>
+
+#include <span>
+#include <vector>
+
+namespace goro::detail {
+
+struct scheduler : g_owner, std::enable_shared_from_this<scheduler> {
+  explicit scheduler(options chosen)
+      : settings(std::move(chosen)),
+        max_stack_granules(static_cast<std::uint32_t>(
+            std::min<std::size_t>(settings.max_stack / block_granule, UINT32_MAX / 2))),
+        slice(std::min(to_nanos(settings.time_slice), never / 1024)),
+        threads(settings.max_threads) {}
+
+  /// Every P there has been. Those from `procs` on are retired: they serve their timers and I/O,
+  /// but run no goroutines.
+  [[nodiscard]] std::span<const std::unique_ptr<processor>> processors() const noexcept {
+    return {table.data(), created.load(acquire)};
+  }
+
+  /// Finishes are read first, and a start happens before its finish, so the count is never too low.
+  [[nodiscard]] std::size_t count_goroutines() const noexcept {
+    std::uint64_t count = -finished_outside.load(acquire);
+    for (const auto& p : processors()) count -= p->finished.load(acquire);
+    for (const auto& p : processors()) count += p->started;
+    return count + started_outside.load(relaxed);
+  }
+
+  options settings;  ///< With the backend that was chosen in place of `automatic`.
+  std::string backend_reason;
+  const std::uint32_t max_stack_granules;
+  const nanos slice;
+  const int cpus = affinity_cpus();
+  hint<int> procs;
+  atomic<std::size_t> created{0};  ///< Released once the P is in the table.
+  std::array<std::unique_ptr<processor>, max_procs> table;
+
+  alignas(cache_line) idle_set idle;
+  alignas(cache_line) global_queue global;
+  alignas(cache_line) machine_queue paused;
+
+  // By threads that hold no P.
+  alignas(cache_line) atomic<int> visitors{0};
+  atomic<std::uint64_t> started_outside{0}, finished_outside{0};
+
+  // The monitor sets `monitor_parked` and then reads the idle counts; a waking P does the reverse.
+  alignas(cache_line) atomic<bool> monitor_parked{false};
+  doorbell monitor_bell;
+  hint<nanos> monitor_able_at;  ///< When it last was running and not short of threads.
+  atomic<int> overrunners{0};   ///< Ms whose G has outlasted a slice and not suspended since.
+  atomic<doorbell*> when_no_goroutines{nullptr};
+
+  thread_allowance threads;
+  blocking_pool blocking{threads};
+  machine_queue spares;
+  std::mutex hand_off_lock;  ///< Guards `machines`, taking a P from its M, and adding Ps.
+  std::list<machine> machines;
+  scheduler* next_abandoned = nullptr;
+};
+
+/// Keeps the runtime's reactors alive, if it has not stopped. The visitor counts itself and then
+/// reads `stopped`; stopping sets that and then waits for the count to be zero.
+class visit {
+ public:
+  explicit visit(scheduler& host) noexcept : host_(host) { host_.visitors.fetch_add(1); }
+  visit(const visit&) = delete;
+  visit& operator=(const visit&) = delete;
+  ~visit() { host_.visitors.fetch_sub(1); }
+
+  explicit operator bool() const noexcept { return !host_.stopped.load(); }
+
+ private:
+  scheduler& host_;
+};
+
+/// The runtime of the running goroutine.
+inline scheduler& current_scheduler(const char* complaint, thread_state& thread = this_thread()) {
+  if (!thread.sched) [[unlikely]] throw_panic(complaint);
+  return *thread.sched;
+}
+
+inline void count_start(scheduler& host, processor* p) noexcept {
+  if (p) {
+    p->started += 1;
+  } else {
+    host.started_outside.fetch_add(1, relaxed);
+  }
+}
+
+/// The releases pair with `count_goroutines`.
+inline void count_finish(thread_state& thread = this_thread()) noexcept {
+  const runtime_section section(thread);
+  if (processor* const p = thread.usable_processor()) {
+    p->finished.store(p->finished.load(relaxed) + 1, release);
+  } else {
+    thread.sched->finished_outside.fetch_add(1, release);
+  }
+}
+
+}  // namespace goro::detail

@@ -1,0 +1,152 @@
+// Making goroutines runnable. A woken G always goes through a queue, never onto its waker's stack.
+// Everything here is called inside a runtime section, with no lock held.
+#pragma once
+
+#include <goro/detail/core/cancel.hpp>
+#include <goro/detail/sched/scheduler.hpp>
+
+namespace goro::detail {
+
+/// The record of a plain thread that waits as a goroutine would.
+struct thread_goroutine : goroutine {
+  doorbell bell;
+};
+
+/// Wakes a sleeping P to search, unless one is searching already.
+[[gnu::noinline]] inline void wake_searcher(scheduler& host) noexcept {
+  if (!host.idle.read().needs_searcher()) return;
+  if (sleeper* const chosen = host.idle.choose()) static_cast<processor*>(chosen)->io->notify();
+}
+
+inline void announce_surplus(scheduler& host) noexcept {
+  light_barrier();
+  if (host.idle.glance().needs_searcher()) [[unlikely]] wake_searcher(host);
+}
+
+inline void announce_handover(scheduler& host, processor& p) noexcept {
+  p.handovers += 1;
+  light_barrier();
+  if (host.idle.glance().needs_looker()) [[unlikely]] wake_searcher(host);
+}
+
+/// Queues a goroutine from any thread.
+[[gnu::noinline]] inline void inject(goroutine& g) noexcept {
+  auto& host = static_cast<scheduler&>(*g.owner);
+  const visit running(host);
+  if (!running) return;
+  g_list single;
+  single.push(g);
+  host.global.push(single);
+  wake_searcher(host);
+}
+
+[[gnu::noinline]] inline void push_to_full_queue(scheduler& host, processor& p, goroutine& g) noexcept {
+  do {
+    if (const g_list half = p.queue.take_half(); !half.empty()) host.global.push(half);
+  } while (!p.queue.push(g));
+  wake_searcher(host);
+}
+
+/// Queues a goroutine behind the others on the caller's own P. The caller announces it.
+inline void push_local(scheduler& host, processor& p, goroutine& g) noexcept {
+  if (!p.queue.push(g)) [[unlikely]] push_to_full_queue(host, p, g);
+}
+
+/// Makes a goroutine the next to run on the caller's own P.
+inline void push_next(scheduler& host, processor& p, goroutine& g) noexcept {
+  if (goroutine* const ousted = p.queue.put_next(g)) {
+    push_local(host, p, *ousted);
+    announce_surplus(host);
+  } else {
+    announce_handover(host, p);
+  }
+}
+
+/// Lets go of a claimed G. True if it is one of this thread's runtime, for the caller to queue.
+inline bool release_claimed(goroutine& g, const thread_state& thread) noexcept {
+  if (!finish_waking(g)) [[unlikely]] return false;
+  g.state = g_state::runnable;
+  if (g.owner == nullptr) [[unlikely]] {
+    static_cast<thread_goroutine&>(g).bell.ring();
+  } else if (g.owner != thread.sched) [[unlikely]] {
+    inject(g);
+  } else {
+    return true;
+  }
+  return false;
+}
+
+/// Makes claimed goroutines runnable, in order. One alone runs next, while its data is warm.
+[[gnu::noinline]] inline void ready_all(g_list& woken, thread_state& thread) noexcept {
+  processor* const p = thread.usable_processor();
+  const bool alone = woken.size() == 1;
+  while (goroutine* const g = woken.pop()) {
+    if (!release_claimed(*g, thread)) continue;
+    if (!p) [[unlikely]] {
+      inject(*g);
+    } else if (alone) {
+      push_next(*thread.sched, *p, *g);
+    } else {
+      push_local(*thread.sched, *p, *g);
+      announce_surplus(*thread.sched);
+    }
+  }
+}
+
+/// A runtime section that gathers claimed goroutines, and readies them as it ends. Declare it
+/// before the locks, so that it outlasts them.
+class waking : public g_list {
+ public:
+  explicit waking(thread_state& thread = this_thread()) noexcept : section_(thread) {}
+  waking(const waking&) = delete;
+  waking& operator=(const waking&) = delete;
+  ~waking() {
+    if (!empty()) ready_all(*this, section_.thread());
+  }
+
+ private:
+  runtime_section section_;
+};
+
+/// Queues a new goroutine. Its owner may be another runtime than the caller's.
+inline void launch(goroutine& g, thread_state& thread) noexcept {
+  const runtime_section section(thread);
+  auto& host = static_cast<scheduler&>(*g.owner);
+  processor* const p = &host == thread.sched ? thread.usable_processor() : nullptr;
+  count_start(host, p);
+  if (p) [[likely]] {
+    push_next(host, *p, g);
+  } else {
+    inject(g);
+  }
+}
+
+/// Arms a timer from any thread: on its own P if it holds one of `host`'s.
+inline void arm_timer(scheduler& host, timer_node& timer, nanos when) noexcept {
+  thread_state& thread = this_thread();
+  const runtime_section section(thread);
+  if (processor* const p = &host == thread.sched ? thread.usable_processor() : nullptr) {
+    p->timers.arm(timer, when);
+  } else if (const visit running(host); running) {
+    processor& first = *host.processors().front();
+    first.timers.arm(timer, when);
+    first.io->notify();
+  }
+}
+
+inline void cancel_now(cancel_source& source, cancel_reason why = cancel_reason::cancelled,
+                       std::error_code cause = {}) noexcept {
+  waking woken;
+  source.cancel(why, cause, woken);
+}
+
+/// Whether the scope, or one around it, has ended.
+inline bool has_ended(cancel_scope& scope) noexcept {
+  if (!scope.joined()) [[unlikely]] {
+    waking woken;
+    scope.join_outer_scopes(woken);
+  }
+  return scope.ended();
+}
+
+}  // namespace goro::detail

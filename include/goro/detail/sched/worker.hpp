@@ -1,0 +1,303 @@
+// The scheduler loop: what an M does.
+//
+// It runs `runnext`, then its own ring, and when both are empty it tries timers and I/O, the global
+// queue, forks, preempted goroutines and the other Ps before it sleeps. So that a busy P starves
+// none of those, it also visits them at every checkpoint, about every 20 µs (see pacer.hpp).
+#pragma once
+
+#include <goro/detail/sched/execute.hpp>
+#include <goro/detail/sched/pacer.hpp>
+#include <goro/detail/sched/preempt.hpp>
+#include <goro/detail/sched/search.hpp>
+
+namespace goro::detail {
+
+/// Drains a stopped runtime's reactor, as its P's holder. Goroutines of other runtimes may have
+/// been waiting behind its requests.
+inline void close_processor(processor& p) noexcept {
+  waking woken;
+  p.io->close(woken);
+  p.closed.store(true, release);
+}
+
+class worker {
+ public:
+  /// The body of an M's thread.
+  static void main(scheduler& host, machine& m) noexcept {
+    set_up_thread("goro-worker");
+    thread_state& thread = this_thread();
+    thread.sched = &host;
+    thread.self = &m;
+    thread.random_state = static_cast<std::uint64_t>(now()) ^ reinterpret_cast<std::uintptr_t>(&m);
+    m.state = &thread;
+    m.probe.emplace(host.settings.preempt_signal, preemption::tag());
+    {
+      const runtime_section section(thread);
+      worker(host, thread).serve(m);
+    }
+    thread.sched = nullptr;
+    thread.self = nullptr;
+    m.probe.reset();
+  }
+
+ private:
+  worker(scheduler& host, thread_state& thread) noexcept
+      : host_(host), thread_(thread), searcher_(host, thread) {}
+
+  void serve(machine& m) noexcept {
+    while (m.bell.wait() && m.given) {
+      p_ = std::exchange(m.given, nullptr);
+      hold(thread_, *p_, lease_state::held);
+      pacer_.begin_turn();
+      checkpoint();
+      while (p_) {
+        if (goroutine* const g = next_goroutine()) run(*g);
+      }
+      pool::drain_caches(thread_);
+      if (!become_spare(m)) return;
+    }
+  }
+
+  bool become_spare(machine& m) noexcept {
+    const std::lock_guard guard(host_.hand_off_lock);
+    if (m.abandoned) return false;
+    m.displaced.store(false);
+    m.spare_since = now();
+    host_.spares.push(m);
+    // It has a retirement to time, and this M's goroutine may have been the last.
+    if (host_.monitor_parked.exchange(false)) host_.monitor_bell.ring();
+    return true;
+  }
+
+  goroutine* next_goroutine() noexcept {
+    if (--thread_.budget < 0) [[unlikely]] checkpoint();
+    if (!interrupted_) [[likely]] {
+      if (goroutine* const g = p_->queue.take_next()) return g;
+      pacer_.begin_turn();
+      if (goroutine* const g = p_->queue.pop()) return g;
+    }
+    return find_work();
+  }
+
+  void run(goroutine& g) noexcept {
+    for (;;) {
+      bool had_scope = false;
+      const stop_cause cause = execute(g, thread_, had_scope);
+      const bool runnable = cause >= stop_cause::rescheduled;
+      if (thread_.lease.load(relaxed) != lease_state::held && !renew_lease()) [[unlikely]] {
+        if (runnable) inject(g);
+        return;
+      }
+      if (cause == stop_cause::rescheduled) {
+        if (!checkpoint() && !interrupted_) continue;
+      } else if (had_scope) [[unlikely]] {
+        adopt(p_->forks.promote_newest());  // It may be the sibling that this G was to run next.
+      }
+      if (runnable) requeue(g);
+      return;
+    }
+  }
+
+  /// Answers the monitor. False if the P is gone.
+  [[gnu::noinline]] bool renew_lease() noexcept {
+    machine& m = *thread_.self;
+    lease_state seen = thread_.lease.load();
+    while (seen != lease_state::lost && !thread_.lease.compare_exchange_weak(seen, lease_state::held)) {}
+    const bool kept = seen != lease_state::lost;
+    p_ = kept ? thread_.proc : nullptr;  // After a pause it is not the P that the G started on.
+    thread_.budget = 0;
+    if (kept && !m.overran) return true;
+
+    const std::lock_guard guard(host_.hand_off_lock);  // The monitor may still be at it.
+    if (m.overran) host_.overrunners.fetch_sub(1, relaxed);
+    m.overran = false;
+    if (!kept) {
+      m.pausable.store(false, relaxed);
+      m.probe->stop_signals();
+      thread_.proc->overrun_until = 0;
+    }
+    return kept;
+  }
+
+  /// Puts a goroutine behind all that are waiting, so behind the global queue if there is one.
+  void requeue(goroutine& g) noexcept {
+    if (!host_.global.empty()) [[unlikely]] {
+      g_list single;
+      single.push(g);
+      host_.global.push(single);
+      return wake_searcher(host_);
+    }
+    const bool company = !p_->queue.empty();
+    push_local(host_, *p_, g);
+    if (company) announce_surplus(host_);
+  }
+
+  void adopt(goroutine* g) noexcept {
+    if (!g) return;
+    push_local(host_, *p_, *g);
+    if (p_->queue.size() > 1 || p_->queue.has_next()) announce_surplus(host_);
+  }
+
+  void adopt_chain(goroutine* first) noexcept {
+    while (first) adopt(std::exchange(first, first->next));
+  }
+
+  void adopt_woken(g_list& woken) noexcept {
+    while (goroutine* const g = woken.pop()) {
+      if (release_claimed(*g, thread_)) adopt(g);
+    }
+  }
+
+  /// Looks at everything that must not starve. True if the running goroutine must give way.
+  [[gnu::noinline]] bool checkpoint() noexcept {
+    processor& p = *p_;
+    const nanos time = now();
+    const bool turn_over = pacer_.record(time - p.checked_at);
+    thread_.budget = pacer_.budget();
+    p.checked_at = time;
+    if (turn_over) adopt(p.queue.take_next());
+
+    poll(time, !turn_over);
+    if (!host_.global.empty()) {
+      const bool room = p.queue.size() <= run_queue::capacity - global_queue::largest_batch;
+      adopt_chain(room ? host_.global.take_batch() : host_.global.take_one());
+    }
+    promote_neglected_fork(time);
+    interrupted_ = must_stop() || (time >= p.paused_turn_at && may_resume_paused(time));
+
+    if (turn_over) pacer_.begin_turn();
+    return turn_over && p.queue.size() > 0;
+  }
+
+  /// Serves timers and I/O. The earliest timer's goroutine may jump the queue, to be on time.
+  void poll(nanos time, bool may_jump) noexcept {
+    g_list woken;
+    p_->timers.expire(time, woken);
+    if (goroutine* const first = may_jump ? woken.pop() : nullptr) {
+      if (release_claimed(*first, thread_)) adopt(p_->queue.put_next(*first));
+    }
+    if (p_->io->poll(woken)) p_->checked_at = now();
+    adopt_woken(woken);
+    if (p_->queue.has_next() && p_->queue.size() > 0) announce_surplus(host_);
+  }
+
+  /// Each promotion lengthens the queue and so delays the next. That keeps a long fork-join from
+  /// turning into a crowd of half-finished subtrees.
+  void promote_neglected_fork(nanos time) noexcept {
+    const std::uint32_t epoch = p_->forks.oldest_epoch();
+    if (p_->forks.empty() || epoch != fork_epoch_) {
+      fork_epoch_ = epoch;
+      fork_seen_at_ = time;
+    } else if (time - fork_seen_at_ > millisecond * (1 + p_->queue.size())) {
+      fork_seen_at_ = time;
+      adopt(p_->forks.promote_oldest());
+    }
+  }
+
+  [[nodiscard]] bool must_stop() const noexcept {
+    return host_.stopped.load(relaxed) || p_->index >= host_.procs;
+  }
+
+  /// Not while this P's last holder still computes: that would use two CPUs for one P.
+  [[nodiscard]] bool may_resume_paused(nanos time) const noexcept {
+    return !host_.paused.empty() && time >= p_->overrun_until;
+  }
+
+  /// Null if the M no longer has a P.
+  [[gnu::noinline]] goroutine* find_work() noexcept {
+    for (g_list woken;; adopt_woken(woken)) {
+      if (host_.stopped.load(relaxed)) {
+        close_processor(give_up_processor());
+        return nullptr;
+      }
+      if (must_stop()) {
+        serve_retired(woken);
+        continue;
+      }
+      if (std::exchange(interrupted_, false)) {
+        // A timer's goroutine goes first, but whatever it hands over to does not.
+        if (goroutine* const g = std::exchange(jumped_, true) ? nullptr : p_->queue.take_next()) {
+          interrupted_ = true;
+          return g;
+        }
+        if (resume_paused()) return nullptr;
+      }
+      goroutine* g = find_own_work();
+      if (!g && resume_paused()) return nullptr;
+      if (!g) g = searcher_.search(*p_, [this] { return has_own_work(); });
+      if (g) {
+        searcher_.stop_searching();
+        p_->checked_at = now();
+        return g;
+      }
+      if (!has_own_work()) searcher_.sleep(*p_, woken);
+    }
+  }
+
+  goroutine* find_own_work() noexcept {
+    if (p_->queue.empty()) poll(now(), true);
+    if (p_->queue.empty()) adopt_chain(host_.global.take_batch());
+    if (goroutine* const g = p_->queue.take_next()) return g;
+    if (goroutine* const g = p_->queue.pop()) return g;
+    return p_->forks.promote_newest();
+  }
+
+  [[nodiscard]] bool has_own_work() const noexcept {
+    return !host_.global.empty() || p_->timers.earliest() <= now() || p_->io->has_work();
+  }
+
+  /// Gives the P to the M that has been paused longest.
+  bool resume_paused() noexcept {
+    jumped_ = false;
+    if (host_.paused.empty() || !may_resume_paused(now())) return false;
+    machine* const m = host_.paused.take_oldest();
+    if (m) m->give(&give_up_processor());
+    return m != nullptr;
+  }
+
+  processor& give_up_processor() noexcept {
+    searcher_.stop_searching();
+    p_->holder.store(nullptr, relaxed);
+    thread_.lease.store(lease_state::lost);
+    return *std::exchange(p_, nullptr);
+  }
+
+  void serve_retired(g_list& woken) noexcept {
+    poll(now(), false);
+    while (goroutine* const g = p_->queue.take_next()) inject(*g);
+    while (goroutine* const g = p_->queue.pop()) inject(*g);
+    while (goroutine* const g = p_->forks.promote_oldest()) inject(*g);
+    searcher_.sleep_retired(*p_, woken);
+  }
+
+  scheduler& host_;
+  thread_state& thread_;
+  processor* p_ = nullptr;
+  bool interrupted_ = false;  ///< The P must stop, or owes a preempted goroutine its turn.
+  bool jumped_ = false;
+  pacer pacer_;
+  searcher searcher_;
+  std::uint32_t fork_epoch_ = 0;
+  nanos fork_seen_at_ = 0;
+};
+
+/// A new spare M that is in no queue, or null if no thread can be had. The caller holds
+/// `hand_off_lock`, and must give the M a P or end it.
+inline machine* start_machine(scheduler& host) noexcept {
+  try {
+    machine& m = host.machines.emplace_back();
+    m.place = std::prev(host.machines.end());
+    m.thread = host.threads.start([&host, &m] { worker::main(host, m); });
+    if (m.thread.joinable()) return &m;
+    host.machines.pop_back();
+  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): reported as no thread
+  }
+  return nullptr;
+}
+
+inline machine* find_spare(scheduler& host) noexcept {
+  machine* const spare = host.spares.take_newest();
+  return spare ? spare : start_machine(host);
+}
+
+}  // namespace goro::detail
