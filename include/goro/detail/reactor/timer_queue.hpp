@@ -60,9 +60,9 @@ class timer_queue {
 
  private:
   /// Joins two trees. On a tie `first` stays on top. The winner's own links are left alone.
-  static timer_node& meld(timer_node& first, timer_node& second) noexcept {
-    timer_node& winner = second.when < first.when ? second : first;
-    timer_node& loser = &winner == &first ? second : first;
+  static timer_node& meld(timer_node& first, timer_node& other) noexcept {
+    timer_node& winner = other.when < first.when ? other : first;
+    timer_node& loser = &winner == &first ? other : first;
     loser.sibling = winner.child;
     if (loser.sibling) loser.sibling->before = &loser;
     loser.before = &winner;
@@ -88,9 +88,9 @@ class timer_queue {
   static timer_node* meld_siblings(timer_node* first) noexcept {
     timer_node* pairs = nullptr;
     while (first) {
-      timer_node* const second = first->sibling;
-      timer_node* const rest = second ? second->sibling : nullptr;
-      timer_node& pair = second ? meld(*second, *first) : *first;
+      timer_node* const other = first->sibling;
+      timer_node* const rest = other ? other->sibling : nullptr;
+      timer_node& pair = other ? meld(*other, *first) : *first;
       pair.sibling = std::exchange(pairs, &pair);
       first = rest;
     }

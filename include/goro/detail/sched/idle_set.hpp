@@ -21,6 +21,8 @@
 #include <goro/detail/core/list.hpp>
 #include <goro/detail/core/spin_lock.hpp>
 
+#include <utility>
+
 namespace goro::detail {
 
 /// A P's place in the idle set, whose lock guards it.
