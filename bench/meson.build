@@ -1,0 +1,1 @@
+yardstick = executable('yardstick', 'yardstick.cpp', dependencies: goro_dep)

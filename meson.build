@@ -1,0 +1,36 @@
+project(
+  'goro',
+  'cpp',
+  version: '0.1.0',
+  license: 'MIT',
+  meson_version: '>=1.0.0',
+  default_options: ['cpp_std=c++20', 'buildtype=debugoptimized', 'warning_level=3'],
+)
+
+cpp = meson.get_compiler('cpp')
+liburing_dep = dependency('liburing', version: '>=2.3')
+fmt_dep = dependency('fmt', version: '>=9')
+threads_dep = dependency('threads')
+
+goro_dep = declare_dependency(
+  include_directories: 'include',
+  dependencies: [liburing_dep, fmt_dep, threads_dep],
+)
+meson.override_dependency('goro', goro_dep)
+
+install_subdir('include/goro', install_dir: get_option('includedir'))
+import('pkgconfig').generate(
+  name: 'goro',
+  description: 'Goroutines, channels and select for C++20',
+  libraries: [liburing_dep, fmt_dep, threads_dep],
+  install_dir: get_option('datadir') / 'pkgconfig',
+)
+
+# The rest is for working on goro. A project that only uses it gets none of it unless it asks.
+add_project_arguments('-Wconversion', '-Wshadow', language: 'cpp')
+
+foreach option, directory : {'samples': 'samples', 'benchmarks': 'bench', 'tests': 'test'}
+  if get_option(option).disable_auto_if(meson.is_subproject()).allowed()
+    subdir(directory)
+  endif
+endforeach

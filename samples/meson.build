@@ -1,0 +1,1 @@
+samples = {'squares': executable('squares', 'squares.cpp', dependencies: goro_dep)}

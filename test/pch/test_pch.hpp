@@ -1,0 +1,4 @@
+// Compiled once, ahead of every test file.
+#include <goro/goro.hpp>
+
+#include "catch.hpp"
