@@ -25,6 +25,14 @@ inline void hold(thread_state& thread, processor& p, lease_state lease) noexcept
   p.holder.store(thread.self, release);  // Pairs with the monitor's load.
 }
 
+/// Tells `p` that the M which it was taken from has stopped computing.
+inline void end_overrun(processor& p, scheduler& host) noexcept {
+  if (p.overrun_until == 0) return;
+  const visit running(host);
+  p.overrun_until = 0;
+  if (running) p.io->notify();
+}
+
 class preemption {
  public:
   /// The value that marks a signal as goro's.
@@ -129,8 +137,7 @@ class preemption {
       m.overran = true;
       if (thread.current) thread.current->state = g_state::preempted;
       host.paused.push(m);
-      thread.proc->overrun_until = 0;
-      thread.proc->io->notify();
+      end_overrun(*thread.proc, host);
       wake_searcher(host);
     }
     processor* const p = wait_for_turn(m, host);

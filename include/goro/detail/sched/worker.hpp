@@ -89,7 +89,10 @@ class worker {
         return;
       }
       if (cause == stop_cause::rescheduled) {
-        if (!checkpoint() && !interrupted_) continue;
+        if (!checkpoint() && !interrupted_) {
+          announce_passed_over();
+          continue;
+        }
       } else if (had_scope) [[unlikely]] {
         adopt(p_->forks.promote_newest());  // It may be the sibling that this G was to run next.
       }
@@ -114,7 +117,7 @@ class worker {
     if (!kept) {
       m.pausable.store(false, relaxed);
       m.probe->stop_signals();
-      thread_.proc->overrun_until = 0;
+      end_overrun(*thread_.proc, host_);
     }
     return kept;
   }
@@ -136,6 +139,12 @@ class worker {
     if (!g) return;
     push_local(host_, *p_, *g);
     if (p_->queue.size() > 1 || p_->queue.has_next()) announce_surplus(host_);
+  }
+
+  /// `adopt` keeps quiet about a lone goroutine, which the P is about to run. If the P turns to
+  /// something else, that may compute for ever.
+  void announce_passed_over() noexcept {
+    if (!p_->queue.empty()) announce_handover(host_, *p_);
   }
 
   void adopt_chain(goroutine* first) noexcept {
@@ -251,8 +260,10 @@ class worker {
     jumped_ = false;
     if (host_.paused.empty() || !may_resume_paused(now())) return false;
     machine* const m = host_.paused.take_oldest();
-    if (m) m->give(&give_up_processor());
-    return m != nullptr;
+    if (!m) return false;
+    announce_passed_over();
+    m->give(&give_up_processor());
+    return true;
   }
 
   processor& give_up_processor() noexcept {
