@@ -34,6 +34,7 @@ struct machine : list_node {
   atomic<bool> displaced{false};  ///< Its G runs, or is paused, without a P.
   bool abandoned = false;  ///< The runtime stopped without it. Guarded by `hand_off_lock`.
   int pauses_put_off = 0;
+  nanos excused_at = never;  ///< It is not paused while `monitor_able_at` stays at this.
   nanos spare_since = 0;
 
   void give(processor* p) noexcept {

@@ -79,7 +79,7 @@ class monitor {
   static constexpr nanos overdue = 40 * microsecond;      ///< Two checkpoint intervals.
   static constexpr nanos alert_time = 100 * millisecond;  ///< After a blocked M, expect another.
   static constexpr nanos linger = 10 * millisecond;       ///< Before parking, once all Ps sleep.
-  static constexpr nanos longest_overrun = 10 * millisecond;
+  static constexpr nanos longest_overrun = 20 * millisecond;  ///< Some kernel ticks.
 
   /// The stretch without a checkpoint that a P was last seen in.
   struct stretch {
@@ -92,9 +92,9 @@ class monitor {
   void look_around() noexcept {
     time_ = now();
     next_look_ = never;
-    short_of_threads_ = false;
+    helpless_ = false;
     for (const auto& p : host_.processors()) inspect(*p);
-    if (!short_of_threads_) host_.monitor_able_at = time_;
+    if (!helpless_) host_.monitor_able_at = time_;
     const nanos next_retirement = retire_spares();
     report_if_no_goroutines();
 
@@ -119,6 +119,8 @@ class monitor {
     const nanos began = p.checked_at, due = p.timers.earliest();
     active_at_ = std::max(active_at_, began);
     machine* const m = p.holder.load(acquire);
+    const bool within_reach = m && m->state->depth.load(relaxed) == 0;
+    if (!within_reach && !p.asleep && time_ - began > longest_overrun) helpless_ = true;
     if (!m || p.asleep || time_ - began < overdue) {
       if (time_ < alert_until_ && due != never) look_again_at(due + overdue);
       return;
@@ -127,8 +129,8 @@ class monitor {
     stretch& seen = stretches_[static_cast<std::size_t>(p.index)];
     if (seen.began != began) seen = {began, m->probe->cpu_time()};
     nudge(*m);
-    if (m->state->depth.load(relaxed) == 0 && m->probe->blocked()) {
-      hand_off(*m, false);
+    if (within_reach && m->probe->blocked()) {
+      hand_off(*m, false, true);
       alert_until_ = time_ + alert_time;
       return;
     }
@@ -145,7 +147,9 @@ class monitor {
     const nanos owed = slice / 4 - (m->probe->cpu_time() - seen.cpu_when_nudged);
     if (owed > 0) return look_again_at(time_ + owed);
     const bool newcomer = !m->overran;
-    if (others_wait(p) && hand_off(*m, true) && newcomer) admission_.admit(slice > host_.slice);
+    if (others_wait(p) && hand_off(*m, true, time_ - began > longest_overrun) && newcomer) {
+      admission_.admit(slice > host_.slice);
+    }
   }
 
   [[nodiscard]] bool others_wait(const processor& p) const noexcept {
@@ -154,17 +158,17 @@ class monitor {
     return !p.queue.empty() || !p.forks.empty() || !host_.global.empty() || !host_.paused.empty();
   }
 
-  bool hand_off(machine& m, bool computing) noexcept {
+  /// With no thread to be had, a paused M will do if the case is `pressing`: it may hold the lock
+  /// that `m` waits for, and its thread is free once its goroutine awaits.
+  bool hand_off(machine& m, bool computing, bool pressing) noexcept {
     const std::lock_guard guard(host_.hand_off_lock);
-    machine* const successor = find_spare(host_);
-    if (!successor) {
-      short_of_threads_ = true;
-      return false;
-    }
+    machine* const spare = find_spare(host_);
+    machine* const successor = spare || !pressing ? spare : host_.paused.take_oldest();
+    if (!successor) return false;
     processor* const p = seize(m);
     if (!p) {
       successor->spare_since = time_;
-      host_.spares.push(*successor);
+      (spare ? host_.spares : host_.paused).push(*successor);
       look_again_at(time_ + 5 * shortest_tick);
       return false;
     }
@@ -212,7 +216,7 @@ class monitor {
   nanos tick_ = shortest_tick;
   nanos active_at_ = time_;
   nanos alert_until_ = 0;
-  bool short_of_threads_ = false;
+  bool helpless_ = false;  ///< A P has been stuck for long where it cannot be seized.
 };
 
 }  // namespace goro::detail

@@ -5,8 +5,9 @@
 // handler queues the M as paused and sleeps; the P that picks it is given to it, and it returns.
 //
 // A paused thread may hold any lock of the program's. Whoever blocks on that lock loses its P in
-// turn, so the holder gets to run again. If the monitor cannot do that, because it is out of threads
-// or is itself blocked on such a lock, paused threads notice and run on without a P.
+// turn, so the holder gets to run again. The monitor cannot do that if the one who blocks is inside
+// the runtime, say in `malloc`, or is the monitor itself. Paused threads notice that it has been
+// helpless for a while, and run on without a P until it no longer is.
 #pragma once
 
 #include <goro/detail/sched/wake.hpp>
@@ -109,6 +110,7 @@ class preemption {
     thread_state& thread = this_thread();
     machine* const m = thread.self;
     if (!m || thread.depth.load(relaxed) != 0 || !m->pausable.load(acquire)) return;
+    if (m->excused_at == thread.sched->monitor_able_at) return;
     if (in_system_library(*static_cast<ucontext_t*>(context)) && ++m->pauses_put_off < most_put_off) {
       return;
     }
@@ -151,7 +153,11 @@ class preemption {
 
   static processor* wait_for_turn(machine& m, scheduler& host) noexcept {
     while (!m.bell.wait(now() + 2 * patience)) {
-      if (now() - host.monitor_able_at > patience && host.paused.withdraw(m)) return nullptr;
+      const nanos able_at = host.monitor_able_at;
+      if (now() - able_at > patience && host.paused.withdraw(m)) {
+        m.excused_at = able_at;
+        return nullptr;
+      }
     }
     return std::exchange(m.given, nullptr);
   }

@@ -58,7 +58,7 @@ struct scheduler : g_owner, std::enable_shared_from_this<scheduler> {
   // The monitor sets `monitor_parked` and then reads the idle counts; a waking P does the reverse.
   alignas(cache_line) atomic<bool> monitor_parked{false};
   doorbell monitor_bell;
-  hint<nanos> monitor_able_at;  ///< When it last was running and not short of threads.
+  hint<nanos> monitor_able_at;  ///< When it last found no P stuck beyond its reach.
   atomic<int> overrunners{0};   ///< Ms whose G has outlasted a slice and not suspended since.
   atomic<doorbell*> when_no_goroutines{nullptr};
 
