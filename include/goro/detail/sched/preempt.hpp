@@ -50,8 +50,10 @@ class preemption {
       if (action.sa_sigaction == shared_.handler && shared_.handler) return;
       shared_.earlier.at(static_cast<std::size_t>(signal)) = action;
       if (!shared_.handler) shared_.handler = on_signal;
+      // The host's signals keep their stack, and go on interrupting calls if they did.
+      const int kept = is_handler(action) ? action.sa_flags & (SA_RESTART | SA_ONSTACK) : SA_RESTART;
+      action.sa_flags = SA_SIGINFO | kept;
       action.sa_sigaction = shared_.handler;
-      action.sa_flags = SA_SIGINFO | SA_RESTART;
       if (sigaction(signal, &action, nullptr) == 0) return;
     }
     throw std::system_error(os_error(), "goro cannot use options::preempt_signal");
@@ -120,9 +122,15 @@ class preemption {
     errno = saved_errno;
   }
 
+  static bool is_handler(const struct sigaction& action) noexcept {
+    return action.sa_handler != SIG_DFL && action.sa_handler != SIG_IGN;
+  }
+
+  /// A handler installed between two runs may chain back to this one. A mark in a field that Linux
+  /// leaves unused breaks the circle.
   static void pass_on(int signal, siginfo_t* info, void* context) noexcept {
     const struct sigaction& earlier = shared_.earlier[static_cast<std::size_t>(signal)];
-    if (earlier.sa_handler == SIG_DFL || earlier.sa_handler == SIG_IGN) return;
+    if (!is_handler(earlier) || std::exchange(info->si_errno, ELOOP) == ELOOP) return;
     if (earlier.sa_flags & SA_SIGINFO) {
       earlier.sa_sigaction(signal, info, context);
     } else {
