@@ -50,7 +50,7 @@ class blocking_pool {
   explicit blocking_pool(thread_allowance& allowance) noexcept : allowance_(allowance) {}
 
   /// False if there is no thread at all to run it, now or later.
-  [[nodiscard]] bool submit(blocking_job& job) {
+  [[nodiscard]] bool submit(blocking_job& job) noexcept {
     const runtime_section section;
     const std::lock_guard guard(lock_);
     if (stopped_) return false;
@@ -59,14 +59,17 @@ class blocking_pool {
       sleeper->bell.ring();
       return true;
     }
-    const auto fresh = runners_.emplace(runners_.end());
-    fresh->job = &job;
-    fresh->thread = allowance_.start([this, fresh] { serve(fresh); });
-    if (fresh->thread.joinable()) return true;
-    runners_.erase(fresh);
+    if (waiting_.empty() && start_runner(job)) return true;
     if (runners_.empty()) return false;
     waiting_.push_back(job);
     return true;
+  }
+
+  /// Starts threads for the jobs that found none, in case some can be had by now.
+  void catch_up() noexcept {
+    if (waiting_.empty()) return;
+    const std::lock_guard guard(lock_);
+    while (!stopped_ && !waiting_.empty() && start_runner(*waiting_.front())) waiting_.pop_front();
   }
 
   /// Ends the idle threads, and lets go of those in a call. False if there were any of those.
@@ -95,6 +98,19 @@ class blocking_pool {
     doorbell bell;
     blocking_job* job = nullptr;  ///< Null exactly while it is in `idle_`.
   };
+
+  bool start_runner(blocking_job& job) noexcept {
+    std::list<runner> fresh;
+    try {
+      fresh.emplace_back().job = &job;
+    } catch (const std::bad_alloc&) {
+      return false;
+    }
+    fresh.front().thread = allowance_.start([this, self = fresh.begin()] { serve(self); });
+    if (!fresh.front().thread.joinable()) return false;
+    runners_.splice(runners_.end(), fresh);
+    return true;
+  }
 
   void serve(std::list<runner>::iterator self) noexcept {
     pthread_setname_np(pthread_self(), "goro-blocking");

@@ -20,6 +20,7 @@ namespace goro::detail {
 struct machine : list_node {
   std::thread thread;
   std::list<machine>::iterator place;  ///< In the scheduler's `machines`.
+  std::list<machine> retired;          ///< Holds this very record once it is the thread's to free.
 
   // Written by the thread before it first holds a P, and valid for as long as it runs.
   thread_state* state = nullptr;

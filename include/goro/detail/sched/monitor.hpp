@@ -39,11 +39,12 @@ inline processor* seize(machine& m) noexcept {
 ///
 /// Past a few overrunners for each P, a newcomer is on probation: it gets a long slice, in the hope
 /// that it finishes. Each one that does not is taken as a sign of endless loops, so a growing number
-/// are then displaced at once, before a longer probation is tried.
+/// are then displaced at once, until one finishes or a longer probation is tried.
 class admission {
  public:
   [[nodiscard]] nanos slice_for(const machine& m, const scheduler& host) noexcept {
     const int overrunners = host.overrunners.load(relaxed), usual = 4 * host.procs;
+    if (overrunners < std::exchange(overrunners_seen_, overrunners)) credit_ = 0;
     if (overrunners <= usual / 2) level_ = credit_ = 0;
     if (m.overran || overrunners < usual || credit_ > 0) return host.slice;
     return std::max(host.slice, first_probation << level_);
@@ -61,7 +62,7 @@ class admission {
  private:
   static constexpr nanos first_probation = 50 * millisecond;
   static constexpr int last_level = 4;
-  int level_ = 0, credit_ = 0;
+  int level_ = 0, credit_ = 0, overrunners_seen_ = 0;
 };
 
 class monitor {
@@ -193,12 +194,13 @@ class monitor {
       return end <= time_;
     };
     while (machine* const m = host_.spares.take_oldest_if(expired)) {
-      m->give(nullptr);
-      m->thread.join();
-      host_.threads.give_back();
       const std::lock_guard guard(host_.hand_off_lock);
-      host_.machines.erase(m->place);
+      m->thread.detach();  // Its thread-locals' destructors are the program's, and may take long.
+      m->retired.splice(m->retired.end(), host_.machines, m->place);
+      m->give(nullptr);
+      host_.threads.give_back();
     }
+    host_.blocking.catch_up();
     return next;
   }
 

@@ -38,6 +38,7 @@ class worker {
     thread.sched = nullptr;
     thread.self = nullptr;
     m.probe.reset();
+    const std::list<machine> last_rites = std::move(m.retired);
   }
 
  private:
