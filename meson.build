@@ -28,6 +28,7 @@ import('pkgconfig').generate(
 
 # The rest is for working on goro. A project that only uses it gets none of it unless it asks.
 add_project_arguments('-Wconversion', '-Wshadow', language: 'cpp')
+fs = import('fs')
 
 foreach option, directory : {'samples': 'samples', 'benchmarks': 'bench', 'tests': 'test'}
   if get_option(option).disable_auto_if(meson.is_subproject()).allowed()

@@ -1,1 +1,51 @@
-samples = {'squares': executable('squares', 'squares.cpp', dependencies: goro_dep)}
+# Each of these ends by itself. The tests run it and check the output that its last comment shows.
+sample_files = [
+  'blocking_calls.cpp',
+  'preemption.cpp',
+  'tour/context_timeout.cpp',
+  'tour/deep_recursion.cpp',
+  'tour/goexit.cpp',
+  'tour/hello.cpp',
+  'tour/main_returns.cpp',
+  'tour/num_goroutines.cpp',
+  'tour/parallel_files.cpp',
+  'tour/pipeline.cpp',
+  'tour/procs.cpp',
+  'tour/sleeping_loops.cpp',
+  'tour/split_sum.cpp',
+  'tour/wait_group.cpp',
+  'tour/worker_pool.cpp',
+  'tour/yield.cpp',
+]
+
+# The same, run once on each backend.
+io_sample_files = [
+  'demo.cpp',
+]
+
+# These are only built here. Tests of their own drive them.
+other_sample_files = [
+  'squares.cpp',
+]
+
+# A precompiled header serves one target, so one target compiles every sample's object file.
+all_sample_files = sample_files + io_sample_files + other_sample_files
+sample_objects = static_library(
+  'sample_objects',
+  all_sample_files,
+  cpp_pch: 'pch/samples_pch.hpp',
+  dependencies: goro_dep,
+  build_by_default: false,
+)
+
+samples = {}
+foreach file : all_sample_files
+  samples += {
+    file: executable(
+      fs.stem(file),
+      objects: sample_objects.extract_objects(file),
+      dependencies: goro_dep,
+      link_language: 'cpp',
+    ),
+  }
+endforeach

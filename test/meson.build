@@ -6,6 +6,26 @@ test_files = [
 io_test_files = [
 ]
 
+# The suffix of a test's name, and its environment.
+any_backend = {'': {}}
+each_backend = {'@epoll': {'GORO_BACKEND': 'epoll'}}
+
+uring_probe = '''
+  #include <liburing.h>
+  int main() {
+    io_uring ring;
+    return io_uring_queue_init(8, &ring, IORING_SETUP_COOP_TASKRUN) != 0;
+  }
+'''
+uring_probed = cpp.run(uring_probe, dependencies: liburing_dep, name: 'io_uring is allowed')
+if uring_probed.compiled() and uring_probed.returncode() != 0
+  warning('The kernel refuses io_uring here, so I/O is tested on epoll alone')
+else
+  each_backend += {'@uring': {'GORO_BACKEND': 'uring'}}
+endif
+
+subdir('programs')
+
 catch2_dep = dependency('catch2', version: '>=2.13', required: get_option('tests'))
 if not catch2_dep.found()
   subdir_done()
@@ -27,19 +47,18 @@ goro_test = executable(
   link_whole: test_main,
 )
 
-fs = import('fs')
 catch2_args = ['--filenames-as-tags']
 if catch2_dep.version().version_compare('<3')
   catch2_args += ['--warn', 'NoTests']
 endif
 
 foreach file : test_files + io_test_files
-  foreach backend : file in io_test_files ? ['uring', 'epoll'] : ['']
+  foreach suffix, environment : file in io_test_files ? each_backend : any_backend
     test(
-      fs.stem(file) + (backend == '' ? '' : '@' + backend),
+      fs.stem(file) + suffix,
       goro_test,
       args: catch2_args + ['[#@0@]~[.]'.format(fs.stem(file))],
-      env: backend == '' ? {} : {'GORO_BACKEND': backend},
+      env: environment,
       suite: 'unit',
       timeout: 180,
     )

@@ -1,0 +1,2 @@
+// Compiled once, ahead of every sample.
+#include <goro/goro.hpp>

@@ -1,0 +1,52 @@
+# shellcheck shell=bash
+# What the scripts share. Sourcing this moves to the top of the source tree.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+# Whether what a Debian package provides is here, however it was installed.
+have() {
+  case $1 in
+    g++) command -v "${CXX:-g++}" ;;
+    ninja-build) command -v ninja ;;
+    liburing-dev) pkg-config --exists liburing ;;
+    libfmt-dev) pkg-config --exists fmt ;;
+    catch2) pkg-config --exists catch2 ;;
+    lib*) [[ $(dpkg-query --show --showformat='${db:Status-Status}' "$1") == installed ]] ;;
+    *) command -v "$1" ;;
+  esac >/dev/null 2>&1
+}
+
+# shellcheck disable=SC2034 # The scripts use it.
+build_packages=(g++ meson ninja-build pkg-config liburing-dev libfmt-dev)
+
+# need PACKAGE...: installs those that are missing.
+need() {
+  local package missing=() apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq)
+  for package in "$@"; do
+    have "$package" || missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+
+  ((EUID == 0)) || apt=(sudo "${apt[@]}")
+  if ! have apt-get || ! have "${apt[0]}"; then
+    echo "Install these, or your system's equivalents, and run this again: ${missing[*]}" >&2
+    exit 1
+  fi
+  echo "Installing ${missing[*]}"
+  "${apt[@]}" update
+  if apt-cache show libcatch2-dev >/dev/null 2>&1; then # Its name since version 3.
+    missing=("${missing[@]/#catch2/libcatch2-dev}")
+  fi
+  "${apt[@]}" install --yes --no-install-recommends "${missing[@]}"
+}
+
+# configure DIRECTORY [MESON OPTION...]: sets up a build, and prints only what went wrong.
+configure() {
+  local log again=()
+  [[ ! -f $1/build.ninja ]] || again=(--reconfigure)
+  if ! log=$(meson setup "${again[@]}" "$@" 2>&1); then
+    echo "$log" >&2
+    exit 1
+  fi
+  grep WARNING <<<"$log" >&2 || true
+}
