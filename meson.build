@@ -8,8 +8,8 @@ project(
 )
 
 cpp = meson.get_compiler('cpp')
-liburing_dep = dependency('liburing', version: '>=2.3')
-fmt_dep = dependency('fmt', version: '>=9')
+liburing_dep = dependency('liburing', version: '>=2.3', include_type: 'system')
+fmt_dep = dependency('fmt', version: '>=9', include_type: 'system')
 threads_dep = dependency('threads')
 
 goro_dep = declare_dependency(

@@ -26,7 +26,12 @@ endif
 
 subdir('programs')
 
-catch2_dep = dependency('catch2', version: '>=2.13', required: get_option('tests'))
+catch2_dep = dependency(
+  'catch2',
+  version: '>=2.13',
+  include_type: 'system',
+  required: get_option('tests'),
+)
 if not catch2_dep.found()
   subdir_done()
 endif
