@@ -76,8 +76,9 @@ inline void set_up_thread(const char* name) noexcept {
 }
 
 /// Asks for a short kernel time slice, which from Linux 6.12 lets the calling thread run as soon as
-/// it wakes, even with every CPU busy. Threads that it starts do not inherit that.
-inline void ask_for_prompt_wake_ups() noexcept {
+/// it wakes, even with every CPU busy. Threads that it starts do not inherit that. With false,
+/// asks for the usual slice again.
+inline void ask_for_prompt_wake_ups(bool wanted = true) noexcept {
   struct {
     std::uint32_t size, policy;
     std::uint64_t flags;
@@ -88,7 +89,7 @@ inline void ask_for_prompt_wake_ups() noexcept {
   if (syscall(SYS_sched_getattr, 0, &attributes, sizeof attributes, 0) != 0) return;
   if (attributes.policy != SCHED_OTHER || attributes.nice < 0) return;
   attributes.flags = 1;  // SCHED_FLAG_RESET_ON_FORK
-  attributes.runtime = 100 * microsecond;
+  attributes.runtime = wanted ? 100 * microsecond : 0;
   syscall(SYS_sched_setattr, 0, &attributes, 0);
 }
 

@@ -78,7 +78,7 @@ class monitor {
  private:
   static constexpr nanos shortest_tick = 20 * microsecond, longest_tick = millisecond;
   static constexpr nanos overdue = 40 * microsecond;      ///< Two checkpoint intervals.
-  static constexpr nanos alert_time = 100 * millisecond;  ///< After a blocked M, expect another.
+  static constexpr nanos alert_time = 100 * millisecond;  ///< After a hand-off, expect another.
   static constexpr nanos linger = 10 * millisecond;       ///< Before parking, once all Ps sleep.
   static constexpr nanos longest_overrun = 20 * millisecond;  ///< Some kernel ticks.
 
@@ -132,7 +132,6 @@ class monitor {
     nudge(*m);
     if (within_reach && m->probe->blocked()) {
       hand_off(*m, false, true);
-      alert_until_ = time_ + alert_time;
       return;
     }
 
@@ -143,18 +142,27 @@ class monitor {
       p.timers.expire(time_, woken);
     }
     const nanos slice = admission_.slice_for(*m, host_);
-    if (time_ - began < slice) return look_again_at(began + slice);
-    // Time spent waiting for a CPU is not the goroutine's doing.
-    const nanos owed = slice / 4 - (m->probe->cpu_time() - seen.cpu_when_nudged);
-    if (owed > 0) return look_again_at(time_ + owed);
+    if (m->overran) {
+      // It is known not to await, and computes on until it is paused, so waiting gains nothing.
+      if (time_ - began < slice && !has_events(p)) return look_again_at(began + slice);
+    } else {
+      // Time spent waiting for a CPU is not the goroutine's doing.
+      const nanos used = m->probe->cpu_time() - seen.cpu_when_nudged;
+      const nanos left = std::max(began + slice - time_, slice / 4 - used);
+      if (left > 0) return look_again_at(time_ + left);
+    }
     const bool newcomer = !m->overran;
     if (others_wait(p) && hand_off(*m, true, time_ - began > longest_overrun) && newcomer) {
       admission_.admit(slice > host_.slice);
     }
   }
 
+  [[nodiscard]] bool has_events(const processor& p) const noexcept {
+    return p.timers.earliest() <= time_ || p.io->has_work();
+  }
+
   [[nodiscard]] bool others_wait(const processor& p) const noexcept {
-    if (p.timers.earliest() <= time_ || p.io->has_work() || p.index >= host_.procs) return true;
+    if (has_events(p) || p.index >= host_.procs) return true;
     if (host_.idle.glance().idle() > 0) return false;  // A sleeping P takes all other work.
     return !p.queue.empty() || !p.forks.empty() || !host_.global.empty() || !host_.paused.empty();
   }
@@ -181,6 +189,7 @@ class monitor {
     if (m.probe->start_signals() && computing) p->overrun_until = time_ + longest_overrun;
     m.pausable.store(true, release);  // Pairs with the signal handler's load.
     successor->give(p);
+    alert_until_ = time_ + alert_time;
     tick_ = computing ? tick_ : shortest_tick;
     return true;
   }

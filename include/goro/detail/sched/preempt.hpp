@@ -150,6 +150,7 @@ class preemption {
       end_overrun(*thread.proc, host);
       wake_searcher(host);
     }
+    ask_for_prompt_wake_ups(false);
     processor* const p = wait_for_turn(m, host);
     if (thread.current) thread.current->state = g_state::running;
     if (!p) return;

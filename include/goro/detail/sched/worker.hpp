@@ -55,6 +55,7 @@ class worker {
         if (goroutine* const g = next_goroutine()) run(*g);
       }
       pool::drain_caches(thread_);
+      ask_for_prompt_wake_ups();  // A spare is woken to relieve a thread that is using a CPU.
       if (!become_spare(m)) return;
     }
   }
