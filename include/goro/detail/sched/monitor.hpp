@@ -101,8 +101,8 @@ class monitor {
 
     if (host_.idle.read().awake() > 0 || !host_.paused.empty()) active_at_ = time_;
     if (time_ - active_at_ > linger) return park(next_retirement);
-    host_.monitor_bell.wait(std::min(next_look_, time_ + tick_));
-    tick_ = std::min(2 * tick_, longest_tick);
+    const bool rung = host_.monitor_bell.wait(std::min(next_look_, time_ + tick_));
+    tick_ = rung && blocked_lately_ ? overdue : std::min(2 * tick_, longest_tick);
   }
 
   void park(nanos until) noexcept {
@@ -181,16 +181,17 @@ class monitor {
       look_again_at(time_ + 5 * shortest_tick);
       return false;
     }
-    if (m.overran) p->paused_turn_at = time_ + host_.slice;
     if (computing && !m.overran) {
       m.overran = true;
       host_.overrunners.fetch_add(1, relaxed);
     }
     if (m.probe->start_signals() && computing) p->overrun_until = time_ + longest_overrun;
+    if (m.overran) p->paused_turn_at = time_ + host_.slice;
     m.pausable.store(true, release);  // Pairs with the signal handler's load.
     successor->give(p);
     alert_until_ = time_ + alert_time;
-    tick_ = computing ? tick_ : shortest_tick;
+    blocked_lately_ = !computing;
+    if (blocked_lately_) tick_ = shortest_tick;
     return true;
   }
 
@@ -227,6 +228,7 @@ class monitor {
   nanos tick_ = shortest_tick;
   nanos active_at_ = time_;
   nanos alert_until_ = 0;
+  bool blocked_lately_ = false;  ///< The last M to be displaced was blocked.
   bool helpless_ = false;  ///< A P has been stuck for long where it cannot be seized.
 };
 

@@ -26,10 +26,12 @@ inline void hold(thread_state& thread, processor& p, lease_state lease) noexcept
   p.holder.store(thread.self, release);  // Pairs with the monitor's load.
 }
 
-/// Tells `p` that the M which it was taken from has stopped computing.
+/// Tells `p` that the M which it was taken from has stopped computing. Its other goroutines
+/// are then owed a slice before the next preempted one.
 inline void end_overrun(processor& p, scheduler& host) noexcept {
   if (p.overrun_until == 0) return;
   const visit running(host);
+  p.paused_turn_at = now() + host.slice;
   p.overrun_until = 0;
   if (running) p.io->notify();
 }

@@ -33,7 +33,7 @@ struct processor : sleeper {
   timer_queue timers;
   run_queue queue;
 
-  nanos paused_turn_at = 0;  ///< When a preempted goroutine is next owed a turn.
+  hint<nanos> paused_turn_at;  ///< When a preempted goroutine is next owed a turn.
 };
 
 }  // namespace goro::detail

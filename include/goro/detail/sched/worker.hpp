@@ -66,8 +66,8 @@ class worker {
     m.displaced.store(false);
     m.spare_since = now();
     host_.spares.push(m);
-    // It has a retirement to time, and this M's goroutine may have been the last.
-    if (host_.monitor_parked.exchange(false)) host_.monitor_bell.ring();
+    // It has a retirement to time, and this M's goroutine may block again or have been the last.
+    host_.monitor_bell.ring();
     return true;
   }
 
