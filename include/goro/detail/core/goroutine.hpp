@@ -33,7 +33,7 @@ struct goroutine {
 
   /// Starts the goroutine's function, or passes its outcome on and frees the record.
   void (*lifecycle)(goroutine& self, phase) noexcept = nullptr;
-  g_owner* owner = nullptr;  ///< Null in a record that stands in for a plain thread.
+  g_owner* owner = nullptr;  ///< Null in a stand-in: see wake.hpp.
   frame* top = nullptr;      ///< Null before the start and after the end.
   continuation* pending = nullptr;
   cancel_scope* scope = nullptr;  ///< What can end its waits.
@@ -92,9 +92,11 @@ GORO_SHARED inline thread_local std::exception_ptr the_exception_in_transit;
 
 [[gnu::cold, gnu::noinline]] inline void send_current_exception() noexcept {
   the_exception_in_transit = std::current_exception();
+  this_thread().exception_in_transit = true;
 }
 
 [[gnu::cold, gnu::noinline]] inline std::exception_ptr receive_exception() noexcept {
+  this_thread().exception_in_transit = false;
   return std::exchange(the_exception_in_transit, nullptr);
 }
 

@@ -18,6 +18,7 @@
 
 namespace goro::detail {
 
+struct frame;
 struct goroutine;
 struct machine;
 struct processor;
@@ -67,7 +68,9 @@ struct thread_state {
   scheduler* sched = nullptr;
   machine* self = nullptr;
   std::uint64_t random_state = 0;
-  std::size_t last_frame_size = 0;
+  std::size_t last_frame_size = 0;  ///< From a frame's allocation to its promise.
+  frame* newest_frame = nullptr;    ///< From a promise to its first suspension.
+  bool exception_in_transit = false;
 
   bool caches_closed = false;
   bool caches_overflowed = false;

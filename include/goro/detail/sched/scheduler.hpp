@@ -67,7 +67,6 @@ struct scheduler : g_owner, std::enable_shared_from_this<scheduler> {
   machine_queue spares;
   std::mutex hand_off_lock;  ///< Guards `machines`, taking a P from its M, and adding Ps.
   std::list<machine> machines;
-  scheduler* next_abandoned = nullptr;
 };
 
 /// Keeps the runtime's reactors alive, if it has not stopped. The visitor counts itself and then

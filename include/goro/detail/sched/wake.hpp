@@ -7,8 +7,21 @@
 
 namespace goro::detail {
 
-/// The record of a plain thread that waits as a goroutine would.
-struct thread_goroutine : goroutine {
+/// Waits in one queue as a goroutine would, but is not run: its waker calls it, with no lock held.
+struct stand_in : goroutine {
+  explicit stand_in(void (*on_wake)(goroutine&, phase) noexcept) noexcept {
+    lifecycle = on_wake;
+    claim.store(claim_bit::parked, relaxed);
+  }
+};
+
+/// The record of a plain thread that waits.
+struct thread_goroutine : stand_in {
+  thread_goroutine() noexcept
+      : stand_in([](goroutine& self, phase) noexcept {
+          static_cast<thread_goroutine&>(self).bell.ring();
+        }) {}
+
   doorbell bell;
 };
 
@@ -67,7 +80,7 @@ inline bool release_claimed(goroutine& g, const thread_state& thread) noexcept {
   if (!finish_waking(g)) [[unlikely]] return false;
   g.state = g_state::runnable;
   if (g.owner == nullptr) [[unlikely]] {
-    static_cast<thread_goroutine&>(g).bell.ring();
+    g.lifecycle(g, goroutine::phase::start);
   } else if (g.owner != thread.sched) [[unlikely]] {
     inject(g);
   } else {
@@ -78,10 +91,10 @@ inline bool release_claimed(goroutine& g, const thread_state& thread) noexcept {
 
 /// Makes claimed goroutines runnable, in order. One alone runs next, while its data is warm.
 [[gnu::noinline]] inline void ready_all(g_list& woken, thread_state& thread) noexcept {
-  processor* const p = thread.usable_processor();
   const bool alone = woken.size() == 1;
   while (goroutine* const g = woken.pop()) {
     if (!release_claimed(*g, thread)) continue;
+    processor* const p = thread.usable_processor();
     if (!p) [[unlikely]] {
       inject(*g);
     } else if (alone) {

@@ -1,0 +1,153 @@
+// Awaiting operations: what stands between a `co_await` and the wait protocol.
+//
+// A wait is attempted inside a runtime section, by a thread that holds a P. A G that suspends
+// stays inside that section, and leaves in `thread.next` what the scheduler loop must do. Whatever
+// is left of the wait when it next runs is its `pending` continuation.
+#pragma once
+
+#include <goro/detail/wait/choice.hpp>
+
+namespace goro::detail {
+
+struct no_alarm {};
+
+/// The steps that all waits share. `Derived` has `cases()` and `decide(verdict)`, and may hide
+/// `attempt` with a quicker one.
+template <class Derived, bool Timed>
+class basic_awaiter : protected continuation {
+ public:
+  static bool await_ready() noexcept { return false; }
+
+  bool await_suspend(std::coroutine_handle<>,
+                     std::source_location where = std::source_location::current()) noexcept {
+    thread_state& thread = this_thread();
+    thread.enter_runtime();
+    if (thread.spend_budget()) [[unlikely]] {
+      suspend(thread, step::reschedule, attempt_later);
+    } else if (self().attempt(thread)) {
+      thread.leave_runtime();
+      return false;
+    }
+    thread.current->top->where = where;
+    return true;
+  }
+
+ protected:
+  /// True if the wait is over.
+  bool attempt(thread_state& thread) noexcept {
+    g_list woken;
+    const verdict decided = choice(self().cases(), thread, woken).attempt(alarm());
+    if (!woken.empty()) ready_all(woken, thread);
+    if (decided) {
+      self().decide(decided);
+    } else {
+      suspend(thread, step::park_shared, withdraw);
+    }
+    return static_cast<bool>(decided);
+  }
+
+  void suspend(thread_state& thread, step how, void (*then)(continuation&)) noexcept {
+    run = then;
+    thread.current->pending = this;
+    thread.next = how;
+  }
+
+  static void attempt_later(continuation& rest) noexcept {
+    auto& awaiter = static_cast<basic_awaiter&>(rest);
+    thread_state& thread = this_thread();
+    thread.enter_runtime();
+    if (!thread.usable_processor()) [[unlikely]] {
+      awaiter.suspend(thread, step::reschedule, attempt_later);
+    } else if (awaiter.self().attempt(thread)) {
+      thread.leave_runtime();
+    }
+  }
+
+ private:
+  static void withdraw(continuation& rest) noexcept {
+    auto& awaiter = static_cast<basic_awaiter&>(rest);
+    {
+      thread_state& thread = this_thread();
+      waking woken(thread);
+      if (const verdict won = choice(awaiter.self().cases(), thread, woken).withdraw(awaiter.alarm())) {
+        return awaiter.self().decide(won);
+      }
+    }
+    attempt_later(rest);
+  }
+
+  Derived& self() noexcept { return static_cast<Derived&>(*this); }
+
+  wait_alarm* alarm() noexcept {
+    if constexpr (Timed) {
+      return &alarm_;
+    } else {
+      return nullptr;
+    }
+  }
+
+  [[no_unique_address]] std::conditional_t<Timed, wait_alarm, no_alarm> alarm_;
+};
+
+/// Awaits one operation. With no scope and no deadline it waits in one queue only, which takes no
+/// atomic but that queue's lock.
+template <class Op>
+class operation_awaiter : public basic_awaiter<operation_awaiter<Op>, Op::timed> {
+  using base = basic_awaiter<operation_awaiter, Op::timed>;
+  friend base;
+
+ public:
+  explicit operation_awaiter(Op& op) noexcept : op_(op) { op_.outcome = outcome::pending; }
+
+  decltype(auto) await_resume() {
+    if (op_.outcome >= outcome::cancelled) [[unlikely]] throw_outcome(op_.outcome);
+    return op_.result();
+  }
+
+ private:
+  [[nodiscard]] auto cases() const noexcept { return fixed_cases<false, false, Op>(op_); }
+  void decide(verdict decided) noexcept { op_.outcome = decided.how; }
+
+  bool attempt(thread_state& thread) noexcept {
+    goroutine& g = *thread.current;
+    if (!Op::is_join && g.scope) return attempt_shared(thread);
+    g_list woken;
+    bool over = false;
+    {
+      operation_guard guard(op_.lock());
+      over = took_effect(op_, woken);
+      if (!over && !has_deadline()) {
+        g.claim.store(claim_bit::parked, relaxed);  // The unlock releases it to the waker.
+        enlist(op_, g, true);
+        thread.held_lock = guard.detach();
+        thread.next = step::park;
+        if constexpr (Op::retries) this->suspend(thread, step::park, retry_if_told);
+        return false;
+      }
+    }
+    if (!woken.empty()) ready_all(woken, thread);
+    return over || attempt_shared(thread);
+  }
+
+  [[gnu::noinline]] bool attempt_shared(thread_state& thread) noexcept {
+    return base::attempt(thread);
+  }
+
+  [[nodiscard]] bool has_deadline() const noexcept {
+    if constexpr (Op::timed) {
+      return op_.deadline() != never;
+    } else {
+      return false;
+    }
+  }
+
+  static void retry_if_told(continuation& rest) noexcept {
+    if (static_cast<operation_awaiter&>(rest).op_.outcome == outcome::retry) {
+      base::attempt_later(rest);
+    }
+  }
+
+  Op& op_;
+};
+
+}  // namespace goro::detail

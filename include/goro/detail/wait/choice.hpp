@@ -1,0 +1,227 @@
+// Waiting for the first of several things: the cases of a `select`, a deadline, the end of a scope.
+//
+// With every case's lock held, the G polls them all and then enlists in them all, so it misses
+// nothing and never pairs with itself. Locks are taken in address order. One waker then wins the
+// G's claim word (see waiter.hpp), and the G, once it runs, withdraws from everywhere else.
+//
+// `Cases` is a view of the operations, with `size()`, `each(fn(op, index))`, `at(index, fn(op))`
+// and `scratch()`, which gives room for one `case_slot` for each.
+#pragma once
+
+#include <goro/detail/wait/alarm.hpp>
+#include <goro/detail/wait/operation.hpp>
+
+namespace goro::detail {
+
+union case_slot {
+  std::size_t index;
+  spin_lock* lock;
+};
+
+/// How a choice ended, and by which case. With `otherwise` and nothing ready, it is the last.
+struct verdict {
+  outcome how = outcome::pending;
+  std::size_t index = 0;
+
+  explicit operator bool() const noexcept { return how != outcome::pending; }
+};
+
+/// Used inside a runtime section. Goroutines that the cases wake are added to `woken`.
+template <class Cases>
+class choice {
+ public:
+  choice(Cases cases, thread_state& thread, g_list& woken) noexcept
+      : cases_(cases), thread_(thread), g_(*thread.current), woken_(woken) {}
+
+  /// Decides now, or else leaves the G enlisted everywhere. The thread holds a P.
+  verdict attempt([[maybe_unused]] wait_alarm* alarm) noexcept {
+    if (const verdict retried = poll_retried()) return retried;
+
+    cancel_scope* scope = Cases::is_join ? nullptr : g_.scope;
+    if (scope && has_ended(*scope)) [[unlikely]] {
+      if (const verdict ended = give_up(*scope)) return ended;
+      scope = nullptr;
+    }
+
+    // Most selects have a case ready, and need only that case's lock.
+    if (cases_.size() > 1) {
+      if (const verdict quick = draw([&](auto& op) { return poll_alone(op); })) return quick;
+    }
+
+    nanos deadline = never;
+    if (const verdict decided = poll_or_enlist(deadline)) return decided;
+    if constexpr (Cases::timed) {
+      if (deadline != never) alarm->arm(*thread_.proc, g_, deadline);
+    }
+    if (scope) watch(*scope);
+    return {};
+  }
+
+  /// After a wake-up: leaves every queue. Without a verdict, the G must attempt again.
+  verdict withdraw([[maybe_unused]] wait_alarm* alarm) noexcept {
+    if constexpr (Cases::timed) alarm->disarm();
+    if (cancel_scope* const scope = Cases::is_join ? nullptr : g_.scope) {
+      const operation_guard guard(&scope->lock);
+      scope->waiters.erase_if_linked(scope->watch);
+    }
+    verdict won;
+    cases_.each([&](auto& op, std::size_t index) {
+      if (op.outcome == outcome::pending) {
+        const operation_guard guard(op.lock());
+        op.delist(woken_);
+      } else if (op.outcome != outcome::retry) {
+        won = {op.outcome, index};
+      }
+    });
+    return won;
+  }
+
+ private:
+  template <class Op>
+  outcome poll(Op& op) noexcept {
+    return took_effect(op, woken_) ? op.outcome : outcome::pending;
+  }
+
+  template <class Op>
+  outcome poll_alone(Op& op) noexcept {
+    const operation_guard guard(op.lock());
+    return poll(op);
+  }
+
+  verdict poll_retried() noexcept {
+    verdict won;
+    cases_.each([&]<class Op>(Op& op, [[maybe_unused]] std::size_t index) {
+      if constexpr (Op::retries) {
+        if (!won && op.outcome == outcome::retry) won = {poll_alone(op), index};
+      }
+    });
+    return won;
+  }
+
+  /// The scope has ended. Gives no verdict if an interrupted operation must still be waited for.
+  [[gnu::cold]] verdict give_up(cancel_scope& scope) noexcept {
+    verdict ended{outcome::cancelled};
+    cases_.each([&]<class Op>(Op& op, [[maybe_unused]] std::size_t index) {
+      if constexpr (Op::interruptible) {
+        const operation_guard guard(op.lock());
+        op.interrupt(error_for(scope.reason()), woken_);
+        ended = {};
+      } else if constexpr (Op::reports_cancellation) {
+        scope.await_spread();
+        if (ended.how == outcome::cancelled && poll_alone(op) != outcome::pending) {
+          ended = {op.outcome, index};
+        }
+      }
+    });
+    return ended;
+  }
+
+  /// Tries the cases that look ready, in a uniformly random order, until one takes effect.
+  template <class Try>
+  verdict draw(Try try_case) noexcept {
+    auto&& candidates = cases_.scratch();
+    std::size_t count = 0;
+    cases_.each([&](auto& op, std::size_t index) {
+      candidates[count].index = index;
+      count += (cases_.size() == 1 || op.ready()) ? 1U : 0U;
+    });
+    for (; count > 0; --count) {
+      case_slot& drawn = candidates[count == 1 ? 0 : thread_.random_below(count)];
+      if (const verdict won{cases_.at(drawn.index, try_case), drawn.index}) return won;
+      drawn = candidates[count - 1];
+    }
+    return {};
+  }
+
+  verdict poll_or_enlist([[maybe_unused]] nanos& deadline) noexcept {
+    auto&& room = cases_.lock_scratch();
+    const std::span<case_slot> locks = lock_all(room);
+    verdict decided = draw([&](auto& op) { return poll(op); });
+    if constexpr (Cases::has_otherwise) {
+      if (!decided) decided = {outcome::done, cases_.otherwise_index()};
+    } else if (!decided) {
+      g_.claim.store(0, relaxed);  // The unlocks release it to the wakers.
+      cases_.each([&]<class Op>(Op& op, std::size_t) {
+        enlist(op, g_, false);
+        if constexpr (Op::timed) deadline = std::min(deadline, op.deadline());
+      });
+    }
+    for (const case_slot held : locks) held.lock->unlock();
+    return decided;
+  }
+
+  /// Gives the distinct locks that it took.
+  std::span<case_slot> lock_all(std::span<case_slot> room) noexcept {
+    std::size_t count = 0;
+    cases_.each([&](auto& op, std::size_t) {
+      if (spin_lock* const lock = op.lock()) room[count++].lock = lock;
+    });
+    const auto lower = [](case_slot a, case_slot b) { return std::less()(a.lock, b.lock); };
+    if (count == 2) {
+      if (lower(room[1], room[0])) std::swap(room[0], room[1]);
+    } else if (count > 2) {
+      std::sort(room.data(), room.data() + count, lower);
+    }
+    std::size_t distinct = 0;
+    for (const case_slot next : room.first(count)) {
+      if (distinct > 0 && room[distinct - 1].lock == next.lock) continue;
+      next.lock->lock();
+      room[distinct++] = next;
+    }
+    return room.first(distinct);
+  }
+
+  void watch(cancel_scope& scope) noexcept {
+    scope.watch.g = &g_;
+    const operation_guard guard(&scope.lock);
+    if (scope.ended()) {
+      wake(scope.watch, outcome::done, woken_);
+    } else {
+      scope.waiters.push_back(scope.watch);
+    }
+  }
+
+  Cases cases_;
+  thread_state& thread_;
+  goroutine& g_;
+  g_list& woken_;
+};
+
+/// The view of a fixed set of operations. `Select` is false for one that is awaited by itself.
+template <bool Select, bool Otherwise, class... Ops>
+class fixed_cases {
+ public:
+  static constexpr bool timed = (Ops::timed || ...);
+  static constexpr bool is_join = !Select && (Ops::is_join && ...);
+  static constexpr bool has_otherwise = Otherwise;
+
+  explicit fixed_cases(Ops&... ops) noexcept : ops_(ops...) {}
+
+  static constexpr std::size_t size() noexcept { return sizeof...(Ops); }
+  static constexpr std::size_t otherwise_index() noexcept { return size() - 1; }
+
+  using slots = std::array<case_slot, sizeof...(Ops)>;
+  static slots scratch() noexcept { return {}; }
+  static slots lock_scratch() noexcept { return {}; }
+
+  template <class Fn>
+  void each(Fn fn) const noexcept {
+    [&]<std::size_t... I>(std::index_sequence<I...>) {
+      (fn(std::get<I>(ops_), I), ...);
+    }(std::index_sequence_for<Ops...>{});
+  }
+
+  template <class Fn>
+  outcome at(std::size_t wanted, Fn& fn) const noexcept {
+    outcome how = outcome::pending;
+    each([&](auto& op, std::size_t index) {
+      if (index == wanted) how = fn(op);
+    });
+    return how;
+  }
+
+ private:
+  std::tuple<Ops&...> ops_;
+};
+
+}  // namespace goro::detail

@@ -1,0 +1,170 @@
+// A channel, and sending and receiving as operations.
+//
+// The lock guards everything. Receivers wait only while the buffer is empty, and senders only while
+// it is full. A waker moves the value itself, so a woken goroutine has nothing left to do, and no
+// later arrival can overtake it. If moving a value throws, the value stays where it was.
+#pragma once
+
+#include <goro/detail/core/shared.hpp>
+#include <goro/sync/channel_buffer.hpp>
+#include <goro/sync/selectable.hpp>
+
+namespace goro::detail {
+
+template <class T>
+struct channel : pool::allocated, counted {
+  explicit channel(std::size_t capacity) : buffer(capacity) {}
+
+  spin_lock lock;
+  hint<bool> closed;
+  wait_queue receivers, senders;
+  channel_buffer<T> buffer;
+
+  /// False if it was closed already.
+  bool close() noexcept {
+    waking woken;
+    const operation_guard guard(&lock);
+    if (closed) return false;
+    closed = true;
+    receivers.wake_all(outcome::closed, woken);
+    senders.wake_all(outcome::closed, woken);
+    return true;
+  }
+};
+
+template <class T>
+inline constexpr bool moves_surely = std::is_nothrow_move_constructible_v<T>;
+
+template <class T>
+struct sender : operation {
+  T* offered = nullptr;
+};
+
+/// Waits for a value. Gives none once the channel is closed and drained. A null channel is nil.
+template <class T>
+class [[GORO_AWAITABLE]] receive : public operation, public selectable<receive<T>> {
+ public:
+  explicit receive(channel<T>* from) noexcept : channel_(from) {}
+
+  [[nodiscard]] spin_lock* lock() const noexcept { return channel_ ? &channel_->lock : nullptr; }
+
+  [[nodiscard]] bool ready() const noexcept {
+    return channel_ && (!channel_->buffer.empty() || !channel_->senders.empty() || channel_->closed);
+  }
+
+  detail::outcome poll(g_list& woken) noexcept(moves_surely<T>) {
+    if (!channel_) [[unlikely]] return outcome::pending;
+    channel<T>& c = *channel_;
+    if (!c.buffer.empty()) {
+      deliver(c.buffer.front());
+      c.buffer.pop();
+      if (!c.senders.empty()) refill(c, woken);
+      return outcome::done;
+    }
+    const auto take = [&](waiter& from) noexcept(moves_surely<T>) { deliver(offer_of(from)); };
+    if (c.senders.serve_one(woken, take)) return outcome::done;
+    return c.closed ? outcome::closed : outcome::pending;
+  }
+
+  void enlist() noexcept {
+    if (channel_) [[likely]] channel_->receivers.push_back(*this);
+  }
+  void delist(g_list&) noexcept {
+    if (linked()) channel_->receivers.erase(*this);
+  }
+
+  std::optional<T> result() noexcept(moves_surely<T>) {
+    if (outcome == outcome::closed) return std::nullopt;
+    return std::optional<T>(std::in_place, std::move(*value_));
+  }
+
+  goro::result<T> flat_result() {
+    if (outcome == outcome::closed) return errc::closed;
+    return goro::result<T>(std::in_place, std::move(*value_));
+  }
+
+  void deliver(T& value) noexcept(moves_surely<T>) { value_.emplace(std::move(value)); }
+
+ private:
+  static T& offer_of(waiter& from) noexcept { return *static_cast<sender<T>&>(from).offered; }
+
+  /// Gives the freed slot to the first sender. If its value will not move, that is the sender's
+  /// exception to catch, so it is told to try for itself.
+  static void refill(channel<T>& c, g_list& woken) noexcept {
+    try {
+      c.senders.serve_one(woken, [&](waiter& from) noexcept(moves_surely<T>) {
+        c.buffer.push(std::move(offer_of(from)));
+      });
+    } catch (...) {
+      c.senders.wake_all(outcome::retry, woken);
+    }
+  }
+
+  std::optional<T> value_;
+  channel<T>* channel_;
+};
+
+/// Waits until a value is received or buffered. It owns the value, or else borrows it and moves
+/// from it only when it takes effect.
+template <class T, bool Owns>
+class [[GORO_AWAITABLE]] send : public sender<T>, public selectable<send<T, Owns>> {
+ public:
+  static constexpr bool retries = !moves_surely<T>;
+
+  template <class... Args>
+    requires Owns
+  explicit send(channel<T>* to, Args&&... args) : channel_(to), own_(std::forward<Args>(args)...) {}
+
+  send(channel<T>* to, T& borrowed) noexcept
+    requires(!Owns)
+      : channel_(to) {
+    this->offered = std::addressof(borrowed);
+  }
+
+  [[nodiscard]] spin_lock* lock() const noexcept { return channel_ ? &channel_->lock : nullptr; }
+
+  [[nodiscard]] bool ready() const noexcept {
+    return channel_ && (!channel_->buffer.full() || !channel_->receivers.empty() || channel_->closed);
+  }
+
+  outcome poll(g_list& woken) {
+    if (!channel_) [[unlikely]] return outcome::pending;
+    channel<T>& c = *channel_;
+    if (c.closed) [[unlikely]] return outcome::closed;
+    const auto give = [&](waiter& to) noexcept(moves_surely<T>) {
+      static_cast<receive<T>&>(to).deliver(value());
+    };
+    if (c.receivers.serve_one(woken, give)) return outcome::done;
+    if (c.buffer.full()) return outcome::pending;
+    c.buffer.push(std::move(value()));
+    return outcome::done;
+  }
+
+  void enlist() noexcept {
+    this->offered = std::addressof(value());
+    if (channel_) [[likely]] channel_->senders.push_back(*this);
+  }
+  void delist(g_list&) noexcept {
+    if (this->linked()) channel_->senders.erase(*this);
+  }
+
+  void result() const {
+    if (this->outcome == outcome::closed) [[unlikely]] {
+      throw_panic<closed_channel>("goro: send on a closed channel");
+    }
+  }
+
+ private:
+  T& value() noexcept {
+    if constexpr (Owns) {
+      return own_;
+    } else {
+      return *this->offered;
+    }
+  }
+
+  channel<T>* channel_;
+  [[no_unique_address]] std::conditional_t<Owns, T, std::tuple<>> own_;
+};
+
+}  // namespace goro::detail

@@ -1,0 +1,71 @@
+// What `scope`, `all`, `race` and `for_each` share: children that fail together and are joined.
+#pragma once
+
+#include <goro/detail/wait/counter.hpp>
+
+namespace goro::detail {
+
+inline bool is_bug(const std::exception_ptr& thrown) noexcept {
+  try {
+    if (thrown) std::rethrow_exception(thrown);
+  } catch (const panic&) {
+    return true;
+  } catch (...) {  // NOLINT(bugprone-empty-catch): any other exception is an ordinary failure
+  }
+  return false;
+}
+
+/// Children report from any thread, under the scope's lock. The parent reads after the join.
+class family {
+ public:
+  explicit family(goroutine& parent) noexcept : scope(parent.scope) {}
+
+  /// Looks at how a child ended. True if it did not fail.
+  template <class T>
+  bool judge(call_of<T>& child) noexcept {
+    if (child.error) [[unlikely]] {
+      fail(std::exchange(child.error, nullptr), {});
+      child.value.reset();
+      return false;
+    }
+    if constexpr (is_result<T>) {
+      if (child.value && !*child.value) {
+        fail(nullptr, child.value->error());
+        return false;
+      }
+    }
+    return true;
+  }
+
+  /// The first failure stands and cancels the others. Only a bug can replace it, so that none is
+  /// lost behind an ordinary failure.
+  [[gnu::cold, gnu::noinline]] void fail(std::exception_ptr thrown, std::error_code code) noexcept {
+    const bool bug = is_bug(thrown);
+    {
+      const spin_guard guard(scope.lock);
+      if (!failed_ || (bug && !bug_)) {
+        std::swap(exception_, thrown);
+        error_ = code;
+        failed_ = true;
+        bug_ = bug;
+      }
+    }
+    cancel_now(scope);
+  }
+
+  /// Rethrows the failure, or gives it if it was a `result`'s.
+  [[nodiscard]] std::error_code pass_on() const {
+    if (exception_) [[unlikely]] std::rethrow_exception(exception_);
+    return error_;
+  }
+
+  cancel_scope scope;
+  counter goroutines;
+
+ private:
+  std::exception_ptr exception_;
+  std::error_code error_;
+  bool failed_ = false, bug_ = false;
+};
+
+}  // namespace goro::detail

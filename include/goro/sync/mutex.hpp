@@ -1,0 +1,110 @@
+// A mutex that parks goroutines, and may be held across a `co_await`.
+//
+// Normally `unlock` frees it and tells one waiter to retry, and a running goroutine may barge in
+// first. That keeps a busy mutex from forcing a switch at every use. A waiter that has lost for a
+// millisecond puts it in starvation mode, in which it is handed from each holder to the first
+// waiter, until one gets it that has waited less than that or is the last.
+#pragma once
+
+#include <goro/sync/lock_guard.hpp>
+
+namespace goro {
+
+class mutex {
+  struct hold {
+    mutex* owner = nullptr;
+
+    explicit operator bool() const noexcept { return owner != nullptr; }
+    void release() const noexcept { owner->unlock(); }
+    [[nodiscard]] auto again() const noexcept { return owner->lock(); }
+  };
+
+ public:
+  using guard = detail::lock_guard<hold>;
+
+  class [[GORO_AWAITABLE]] lock_case : public detail::operation,
+                                       public detail::selectable<lock_case> {
+   public:
+    static constexpr bool retries = true;
+
+    explicit lock_case(mutex& wanted) noexcept : mutex_(&wanted) {}
+
+    [[nodiscard]] detail::spin_lock* lock() const noexcept { return &mutex_->lock_; }
+    [[nodiscard]] bool ready() const noexcept { return !mutex_->locked_; }
+
+    detail::outcome poll(detail::g_list&) noexcept {
+      if (outcome == detail::outcome::retry) [[unlikely]] {
+        outcome = detail::outcome::pending;
+        mutex_->retrying_ = false;
+      }
+      if (mutex_->locked_) return detail::outcome::pending;
+      mutex_->locked_ = true;
+      return detail::outcome::done;
+    }
+
+    void enlist() noexcept {
+      if (since_ == 0) {
+        since_ = detail::now();
+        mutex_->waiters_.push_back(*this);
+      } else {
+        if (is_starving()) mutex_->starving_ = true;
+        mutex_->waiters_.push_front(*this);
+      }
+    }
+    void delist(detail::g_list&) noexcept { mutex_->waiters_.erase_if_linked(*this); }
+
+    guard result() noexcept {
+      since_ = 0;
+      return guard({mutex_});
+    }
+
+    [[nodiscard]] bool is_starving() const noexcept {
+      return detail::now() - since_ > detail::millisecond;
+    }
+
+   private:
+    mutex* mutex_;
+    detail::nanos since_ = 0;
+  };
+
+  mutex() = default;
+  mutex(const mutex&) = delete;
+  mutex& operator=(const mutex&) = delete;
+
+  /// Waits for the mutex, and gives the guard that unlocks it. A cancelled wait does not hold it.
+  lock_case lock() noexcept { return lock_case(*this); }
+
+  /// Gives `errc::would_block` if it is held. Any thread may call it.
+  result<guard> try_lock() { return detail::try_to_lock(lock()); }
+
+  /// Runs `fn`, a plain function or one that returns a task, with the mutex held.
+  template <class Fn>
+    requires std::invocable<detail::accepted<Fn>&>
+  auto with_lock(Fn&& fn) {
+    return detail::with_lock(lock(), std::forward<Fn>(fn));
+  }
+
+ private:
+  void unlock() noexcept {
+    detail::waking woken;
+    const detail::operation_guard held(&lock_);
+    if (starving_ && hand_over(woken)) [[unlikely]] return;
+    locked_ = false;
+    if (!retrying_ && !waiters_.empty()) retrying_ = waiters_.wake_one(detail::outcome::retry, woken);
+  }
+
+  [[gnu::noinline]] bool hand_over(detail::g_list& woken) noexcept {
+    starving_ = false;
+    return waiters_.serve_one(woken, [this](detail::waiter& heir) noexcept {
+      starving_ = !waiters_.empty() && static_cast<lock_case&>(heir).is_starving();
+    });
+  }
+
+  detail::spin_lock lock_;  ///< Guards the rest.
+  detail::hint<bool> locked_;
+  bool starving_ = false;
+  bool retrying_ = false;  ///< A waiter has been told to retry, and has yet to.
+  detail::wait_queue waiters_;
+};
+
+}  // namespace goro

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <goro/base/defer.hpp>
+#include <goro/sync/mutex.hpp>
+
+namespace goro {
+
+/// Runs one function, once, however many goroutines ask.
+class once {
+ public:
+  /// Runs `fn`, a plain function or one that returns a task, unless a call has run. Every call
+  /// waits until that one has ended. One that throws counts as having run, as in Go, unless what
+  /// it throws is `cancelled`: then the next caller has its turn.
+  template <class Fn>
+    requires std::invocable<detail::accepted<Fn>&>
+  task<> call(Fn&& fn) {
+    static_assert(detail::check_detachable<detail::accepted<Fn>>());
+    return run<detail::accepted<Fn>>(detail::accept(std::forward<Fn>(fn)));
+  }
+
+ private:
+  template <class Fn>
+  task<> run(Fn fn) {
+    if (done_.load(detail::acquire)) co_return;
+    const mutex::guard guard = co_await mutex_.lock();
+    if (done_.load(detail::relaxed)) co_return;
+    bool ran = true;
+    // The release pairs with the first load above, and publishes what `fn` wrote.
+    const defer publish([&] { done_.store(ran, detail::release); });
+    try {
+      (void)co_await detail::call_in_frame(fn);
+    } catch (const cancelled&) {
+      ran = false;
+      throw;
+    }
+  }
+
+  detail::atomic<bool> done_{false};
+  mutex mutex_;
+};
+
+}  // namespace goro

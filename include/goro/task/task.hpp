@@ -1,0 +1,195 @@
+// `task<T>`: a function that can wait. Calling one with `co_await` is a call on the goroutine's
+// own stack, which is the chain of its tasks' frames.
+#pragma once
+
+#include <goro/detail/wait/awaiter.hpp>
+
+namespace goro {
+
+template <class T = void>
+class task;
+
+namespace detail {
+
+template <class T>
+inline constexpr bool is_task = false;
+template <class T>
+inline constexpr bool is_task<task<T>> = true;
+
+/// What a function that returns `R` gives once it has run.
+template <class R>
+struct outcome_of : std::type_identity<std::remove_cvref_t<R>> {};
+template <class T>
+struct outcome_of<task<T>> : std::type_identity<T> {};
+
+template <class Fn, class... Args>
+using gives = typename outcome_of<std::invoke_result_t<Fn, Args...>>::type;
+
+/// Turns what follows a `co_await` into its awaiter.
+template <class Awaitable>
+auto make_awaiter(Awaitable&& awaitable) {
+  if constexpr (is_operation<Awaitable>) {
+    return operation_awaiter<std::remove_reference_t<Awaitable>>(awaitable);
+  } else {
+    return std::forward<Awaitable>(awaitable).goro_awaiter();
+  }
+}
+
+template <class Awaitable>
+concept awaitable = is_operation<Awaitable> ||
+                    requires(Awaitable&& given) { std::forward<Awaitable>(given).goro_awaiter(); };
+
+template <awaitable Awaitable>
+using await_result = decltype(make_awaiter(std::declval<Awaitable>()).await_resume());
+
+/// Suspends the running frame at `where`, and has the scheduler loop run `callee` on top of it.
+inline void enter_frame(goroutine& g, frame& callee, std::source_location where) noexcept {
+  g.top->where = where;
+  callee.caller->parent = g.top;
+  g.push(callee);
+}
+
+template <class T>
+class call_awaiter : call_of<T> {
+ public:
+  explicit call_awaiter(task<T>& callee) noexcept : callee_(callee) {}
+
+  static bool await_ready() noexcept { return false; }
+
+  void await_suspend(std::coroutine_handle<>,
+                     std::source_location where = std::source_location::current()) {
+    const thread_state& thread = this_thread();
+    goroutine& g = *thread.current;
+    if (g.stack_granules + callee_.unstarted().granules > thread.sched->max_stack_granules)
+        [[unlikely]] {
+      throw_panic<stack_overflow>("goro: stack overflow: a goroutine outgrew options::max_stack");
+    }
+    enter_frame(g, callee_.start(this), where);
+  }
+
+  T await_resume() { return this->take(); }
+
+ private:
+  task<T>& callee_;
+};
+
+class promise_base : public frame {
+ public:
+  // NOLINTNEXTLINE(misc-new-delete-overloads): its partner is the sized delete
+  static void* operator new(std::size_t size) {
+    thread_state& thread = this_thread();
+    thread.last_frame_size = size;
+    return pool::allocate(size, thread);
+  }
+  static void operator delete(void* block, std::size_t size) noexcept {
+    pool::deallocate(block, size);
+  }
+
+  promise_base() noexcept {
+    granules = static_cast<std::uint32_t>(pool::class_of(this_thread().last_frame_size) + 1);
+  }
+
+#if GORO_GCC_12
+  /// The frame is found before it first suspends, so the thread can carry the promise's address.
+  struct lazy_start : std::suspend_always {
+    static void await_suspend(std::coroutine_handle<> self) noexcept {
+      this_thread().newest_frame->locate(self);
+    }
+  };
+  lazy_start initial_suspend() noexcept {
+    this_thread().newest_frame = this;
+    return {};
+  }
+#else
+  static std::suspend_always initial_suspend() noexcept { return {}; }
+#endif
+
+  /// The outcome is already with the caller, so the frame frees itself.
+  std::suspend_never final_suspend() noexcept {
+    this_thread().current->pop(*this);
+    return {};
+  }
+
+  void unhandled_exception() const noexcept {
+    if (caller) {
+      caller->error = std::current_exception();
+    } else {
+      send_current_exception();
+    }
+  }
+
+  template <awaitable Awaitable>
+  static auto await_transform(Awaitable&& awaited) {
+    return make_awaiter(std::forward<Awaitable>(awaited));
+  }
+};
+
+template <class T>
+class promise : public promise_base {
+ public:
+  task<T> get_return_object() noexcept { return task<T>(*this); }
+
+  template <std::convertible_to<T> U = T>
+  void return_value(U&& value) {
+    if (caller) static_cast<call_of<T>*>(caller)->value.emplace(std::forward<U>(value));
+  }
+};
+
+template <>
+class promise<void> : public promise_base {
+ public:
+  task<> get_return_object() noexcept;
+
+  void return_void() const noexcept {
+    if (caller) static_cast<call_of<void>*>(caller)->value.emplace();
+  }
+};
+
+}  // namespace detail
+
+/// A call that has not started. `co_await` runs it to its end, and gives its value or rethrows its
+/// exception. Arguments that it takes by reference must live until then. Dropped unawaited, it
+/// never runs.
+template <class T>
+class [[GORO_AWAITABLE]] task {
+  static_assert(!std::is_reference_v<T>, "a task cannot give a reference: return a pointer");
+
+ public:
+  using promise_type = detail::promise<T>;
+  using value_type = T;
+
+  task(task&& other) noexcept : frame_(std::exchange(other.frame_, nullptr)) {}
+  task& operator=(task other) noexcept {
+    std::swap(frame_, other.frame_);
+    return *this;
+  }
+  ~task() {
+    if (frame_) [[unlikely]] frame_->destroy();
+  }
+
+  // The rest is for the runtime.
+
+  explicit task(detail::frame& fresh) noexcept : frame_(&fresh) {}
+
+  detail::call_awaiter<T> goro_awaiter() noexcept { return detail::call_awaiter<T>(*this); }
+
+  [[nodiscard]] detail::frame& unstarted() const {
+    if (!frame_) [[unlikely]] {
+      detail::throw_panic("goro: a task was awaited twice, or after it was moved from");
+    }
+    return *frame_;
+  }
+
+  /// Gives the frame up to a goroutine. Its outcome will go to `caller`, if there is one.
+  detail::frame& start(detail::call_of<T>* caller) noexcept {
+    frame_->caller = caller;
+    return *std::exchange(frame_, nullptr);
+  }
+
+ private:
+  detail::frame* frame_;
+};
+
+inline task<> detail::promise<void>::get_return_object() noexcept { return task<>(*this); }
+
+}  // namespace goro
