@@ -11,7 +11,8 @@ namespace detail {
 /// A branch's value. One that has none was cancelled because a sibling's result had `failure`.
 template <class T>
 value_of<T> value_of_branch(branch<T>& ended, [[maybe_unused]] std::error_code failure) {
-  if (ended.outcome.value) [[likely]] return std::move(*ended.outcome.value);
+  if (ended.outcome.value) [[likely]]
+    return std::move(*ended.outcome.value);
   if constexpr (is_result<T>) {
     return error_for(cancel_reason::cancelled);
   } else {
@@ -45,8 +46,8 @@ class branch_tuple {
       }
       return value_type(std::in_place_index<I>, value_of_branch(std::get<I>(branches_), failure));
     } else {
-      return std::apply([&](auto&... each) { return value_type(value_of_branch(each, failure)...); },
-                        branches_);
+      return std::apply(
+          [&](auto&... each) { return value_type(value_of_branch(each, failure)...); }, branches_);
     }
   }
 

@@ -36,11 +36,12 @@ class channel_handle {
   template <std::same_as<std::nullptr_t> Nil>
   channel_handle(Nil) noexcept {}
 
-  channel_handle(const channel_handle<Element, direction::both>& other) noexcept
-    requires(Way != direction::both)
-      : state_(other.state_) {}
-  channel_handle(channel_handle<Element, direction::both>&& other) noexcept
-    requires(Way != direction::both)
+  template <direction From>
+    requires(From == direction::both && Way != From)
+  channel_handle(const channel_handle<Element, From>& other) noexcept : state_(other.state_) {}
+  template <direction From>
+    requires(From == direction::both && Way != From)
+  channel_handle(channel_handle<Element, From>&& other) noexcept
       : state_(std::move(other.state_)) {}
 
   /// Waits until the value is received or buffered, and throws `closed_channel` if the channel is
@@ -137,7 +138,8 @@ class channel_handle {
   std::optional<T> blocking_recv() const  // NOLINT(*-nodiscard): may only wait
     requires receives
   {
-    return wait_on_thread(recv(), "goro: blocking_recv inside a goroutine: write co_await c.recv()");
+    return wait_on_thread(recv(),
+                          "goro: blocking_recv inside a goroutine: write co_await c.recv()");
   }
 
   /// Wakes every waiter, from any thread. Buffered values can still be received.

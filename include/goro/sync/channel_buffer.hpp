@@ -38,7 +38,8 @@ class channel_buffer {
 
   /// It is not full. Only `T`'s move, or growing an unbounded one, can throw.
   void push(T&& value) {
-    if (write_ == write_end_) [[unlikely]] advance_writer();
+    if (write_ == write_end_) [[unlikely]]
+      advance_writer();
     ::new (static_cast<void*>(write_)) T(std::move(value));
     ++write_;
     size_ += 1;
@@ -46,7 +47,8 @@ class channel_buffer {
 
   /// It is not empty.
   T& front() noexcept {
-    if (read_ == read_end_) [[unlikely]] advance_reader();
+    if (read_ == read_end_) [[unlikely]]
+      advance_reader();
     return *read_;
   }
 

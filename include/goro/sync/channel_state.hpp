@@ -49,11 +49,13 @@ class [[GORO_AWAITABLE]] receive : public operation, public selectable<receive<T
   [[nodiscard]] spin_lock* lock() const noexcept { return channel_ ? &channel_->lock : nullptr; }
 
   [[nodiscard]] bool ready() const noexcept {
-    return channel_ && (!channel_->buffer.empty() || !channel_->senders.empty() || channel_->closed);
+    return channel_ &&
+           (!channel_->buffer.empty() || !channel_->senders.empty() || channel_->closed);
   }
 
   detail::outcome poll(g_list& woken) noexcept(moves_surely<T>) {
-    if (!channel_) [[unlikely]] return outcome::pending;
+    if (!channel_) [[unlikely]]
+      return outcome::pending;
     channel<T>& c = *channel_;
     if (!c.buffer.empty()) {
       deliver(c.buffer.front());
@@ -67,7 +69,8 @@ class [[GORO_AWAITABLE]] receive : public operation, public selectable<receive<T
   }
 
   void enlist() noexcept {
-    if (channel_) [[likely]] channel_->receivers.push_back(*this);
+    if (channel_) [[likely]]
+      channel_->receivers.push_back(*this);
   }
   void delist(g_list&) noexcept {
     if (linked()) channel_->receivers.erase(*this);
@@ -124,13 +127,16 @@ class [[GORO_AWAITABLE]] send : public sender<T>, public selectable<send<T, Owns
   [[nodiscard]] spin_lock* lock() const noexcept { return channel_ ? &channel_->lock : nullptr; }
 
   [[nodiscard]] bool ready() const noexcept {
-    return channel_ && (!channel_->buffer.full() || !channel_->receivers.empty() || channel_->closed);
+    return channel_ &&
+           (!channel_->buffer.full() || !channel_->receivers.empty() || channel_->closed);
   }
 
   outcome poll(g_list& woken) {
-    if (!channel_) [[unlikely]] return outcome::pending;
+    if (!channel_) [[unlikely]]
+      return outcome::pending;
     channel<T>& c = *channel_;
-    if (c.closed) [[unlikely]] return outcome::closed;
+    if (c.closed) [[unlikely]]
+      return outcome::closed;
     const auto give = [&](waiter& to) noexcept(moves_surely<T>) {
       static_cast<receive<T>&>(to).deliver(value());
     };
@@ -142,7 +148,8 @@ class [[GORO_AWAITABLE]] send : public sender<T>, public selectable<send<T, Owns
 
   void enlist() noexcept {
     this->offered = std::addressof(value());
-    if (channel_) [[likely]] channel_->senders.push_back(*this);
+    if (channel_) [[likely]]
+      channel_->senders.push_back(*this);
   }
   void delist(g_list&) noexcept {
     if (this->linked()) channel_->senders.erase(*this);

@@ -4,7 +4,8 @@
 
 namespace goro {
 
-/// The monotonic clock that timers follow. Its time points are those of `std::chrono::steady_clock`.
+/// The monotonic clock that timers follow. Its time points are those of
+/// `std::chrono::steady_clock`.
 struct clock {
   using duration = std::chrono::steady_clock::duration;
   using rep = duration::rep;

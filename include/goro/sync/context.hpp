@@ -19,7 +19,9 @@ class [[GORO_AWAITABLE]] done_wait : public operation, public selectable<done_wa
   [[nodiscard]] bool ready() const noexcept {
     return source_ && (source_->ended() || has_passed(source_->deadline));
   }
-  detail::outcome poll(g_list&) const noexcept { return ready() ? outcome::done : outcome::pending; }
+  detail::outcome poll(g_list&) const noexcept {
+    return ready() ? outcome::done : outcome::pending;
+  }
 
   void enlist() noexcept {
     if (source_) source_->waiters.push_back(*this);
@@ -83,7 +85,8 @@ class context {
   template <class T>
   [[nodiscard]] const T* value() const noexcept {
     for (const detail::context_state* at = state_.get(); at; at = at->parent()) {
-      if (const auto* found = dynamic_cast<const detail::value_context<T>*>(at)) return &found->value;
+      if (const auto* found = dynamic_cast<const detail::value_context<T>*>(at))
+        return &found->value;
     }
     return nullptr;
   }
@@ -163,7 +166,9 @@ context::callback context::after_func(Fn&& fn) const {
   detail::scheduler& host = detail::current_scheduler(detail::outside_runtime);
   const context watched = state_ ? *this : context(with_cancel());
   if (watched.deadline()) (void)watched.state_->wind_up();
-  auto job = [watched, call = std::forward<Fn>(fn)]() mutable { return detail::call_in_frame(call); };
+  auto job = [watched, call = std::forward<Fn>(fn)]() mutable {
+    return detail::call_in_frame(call);
+  };
   callback handle(watched.state_, new detail::launch_hook(host, std::move(job)));
   handle.hook_->attach(*watched.state_);
   return handle;

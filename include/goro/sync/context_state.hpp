@@ -1,7 +1,8 @@
 // What a context is made of: a cancel source with a parent, and hooks that run when it ends.
 //
 // A deadline arms no timer. Whoever looks at the context compares it with the clock, and whoever
-// waits sets an alarm of its own. Only a hook, which nobody waits for, needs the context to have one.
+// waits sets an alarm of its own. Only a hook, which nobody waits for, needs the context to have
+// one.
 #pragma once
 
 #include <goro/detail/core/shared.hpp>

@@ -55,7 +55,8 @@ class family {
 
   /// Rethrows the failure, or gives it if it was a `result`'s.
   [[nodiscard]] std::error_code pass_on() const {
-    if (exception_) [[unlikely]] std::rethrow_exception(exception_);
+    if (exception_) [[unlikely]]
+      std::rethrow_exception(exception_);
     return error_;
   }
 

@@ -88,9 +88,11 @@ class mutex {
   void unlock() noexcept {
     detail::waking woken;
     const detail::operation_guard held(&lock_);
-    if (starving_ && hand_over(woken)) [[unlikely]] return;
+    if (starving_ && hand_over(woken)) [[unlikely]]
+      return;
     locked_ = false;
-    if (!retrying_ && !waiters_.empty()) retrying_ = waiters_.wake_one(detail::outcome::retry, woken);
+    if (!retrying_ && !waiters_.empty())
+      retrying_ = waiters_.wake_one(detail::outcome::retry, woken);
   }
 
   [[gnu::noinline]] bool hand_over(detail::g_list& woken) noexcept {

@@ -29,7 +29,8 @@ class rw_mutex {
     [[nodiscard]] detail::spin_lock* lock() const noexcept { return &mutex_->lock_; }
 
     detail::outcome poll(detail::g_list&) const noexcept {
-      if (Shared ? !mutex_->admits_readers() : mutex_->holders_ != 0) return detail::outcome::pending;
+      if (Shared ? !mutex_->admits_readers() : mutex_->holders_ != 0)
+        return detail::outcome::pending;
       mutex_->holders_ += Shared ? 1 : writer;
       return detail::outcome::done;
     }

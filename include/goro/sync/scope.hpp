@@ -83,7 +83,10 @@ template <class View, class Fn>
 class range_workers {
  public:
   range_workers(View& items, std::size_t limit, Fn& fn)
-      : next_(std::ranges::begin(items)), end_(std::ranges::end(items)), vacancies_(limit), fn_(fn) {}
+      : next_(std::ranges::begin(items)),
+        end_(std::ranges::end(items)),
+        vacancies_(limit),
+        fn_(fn) {}
 
   void hire(group& team) {
     if (vacancies_ == 0 || next_ == end_) return;

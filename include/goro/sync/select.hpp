@@ -49,15 +49,16 @@ case_value<Op> value_of_case(Op& op) {
 }
 
 template <class Select>
-class select_awaiter
-    : public basic_awaiter<select_awaiter<Select>, decltype(std::declval<Select&>().cases())::timed> {
+class select_awaiter : public basic_awaiter<select_awaiter<Select>,
+                                            decltype(std::declval<Select&>().cases())::timed> {
  public:
   explicit select_awaiter(Select& select) noexcept : select_(select) {
     cases().each([](auto& op, std::size_t) { op.outcome = outcome::pending; });
   }
 
   auto await_resume() {
-    if (decided_.how >= outcome::cancelled) [[unlikely]] throw_outcome(decided_.how);
+    if (decided_.how >= outcome::cancelled) [[unlikely]]
+      throw_outcome(decided_.how);
     return select_.result(decided_.index);
   }
 

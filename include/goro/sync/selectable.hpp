@@ -15,6 +15,8 @@ concept is_case = std::derived_from<std::remove_cvref_t<Op>, case_tag>;
 template <class Op, class Fn>
 class [[GORO_AWAITABLE]] handled : public Op {
  public:
+  static constexpr bool gives_errors = false;
+
   template <class Given>
   handled(Op op, Given&& fn) : Op(std::move(op)), fn_(std::forward<Given>(fn)) {}
 

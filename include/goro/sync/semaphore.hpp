@@ -21,8 +21,10 @@ class semaphore {
   class request : public detail::operation {
    public:
     request(semaphore& from, std::int64_t count) : wanted_{&from, count} {
-      if (count < 0) detail::throw_panic("goro: asked a semaphore for a negative number of permits");
-      if (count > from.size_) detail::throw_panic("goro: asked for more permits than the semaphore has");
+      if (count < 0)
+        detail::throw_panic("goro: asked a semaphore for a negative number of permits");
+      if (count > from.size_)
+        detail::throw_panic("goro: asked for more permits than the semaphore has");
     }
 
     [[nodiscard]] detail::spin_lock* lock() const noexcept { return &wanted_.owner->lock_; }
@@ -79,7 +81,8 @@ class semaphore {
   /// Throws `panic`, and changes nothing, if fewer than `count` are held.
   void release(std::int64_t count = 1) {
     if (count < 0) detail::throw_panic("goro: released a negative number of semaphore permits");
-    if (!give_back(count)) detail::throw_panic("goro: released more semaphore permits than were held");
+    if (!give_back(count))
+      detail::throw_panic("goro: released more semaphore permits than were held");
   }
 
  private:

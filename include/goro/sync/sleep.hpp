@@ -15,7 +15,9 @@ class [[GORO_AWAITABLE]] sleep_wait : public operation, public selectable<sleep_
   static spin_lock* lock() noexcept { return nullptr; }
   [[nodiscard]] nanos deadline() const noexcept { return until_; }
   [[nodiscard]] bool ready() const noexcept { return has_passed(until_); }
-  detail::outcome poll(g_list&) const noexcept { return ready() ? outcome::done : outcome::pending; }
+  detail::outcome poll(g_list&) const noexcept {
+    return ready() ? outcome::done : outcome::pending;
+  }
   static void enlist() noexcept {}
   static void delist(g_list&) noexcept {}
 

@@ -24,7 +24,8 @@ struct join_state : pool::allocated, counted {
     if (outcome.error) std::rethrow_exception(outcome.error);
     if (!outcome.value) throw cancelled();
     if constexpr (!std::is_void_v<T>) {
-      if (!first) throw_panic("goro: a join_handle was awaited twice, and its value has been taken");
+      if (!first)
+        throw_panic("goro: a join_handle was awaited twice, and its value has been taken");
       return std::move(*outcome.value);
     }
   }
@@ -79,7 +80,8 @@ class owning_awaiter : Op, public operation_awaiter<Op> {
 /// after `goexit` it throws `cancelled`. Cancelling that wait leaves the goroutine running. If the
 /// last handle is dropped unjoined, an exception is treated as it is for `go`.
 template <class T = void>
-class [[nodiscard("keep the handle to join the goroutine, or start it with goro::go")]] join_handle {
+class [[nodiscard(
+    "keep the handle to join the goroutine, or start it with goro::go")]] join_handle {
  public:
   explicit join_handle(detail::shared<detail::join_state<T>> state) noexcept
       : state_(std::move(state)) {}
@@ -105,7 +107,8 @@ namespace detail {
 
 /// The handle to a goroutine whose function GCC 12 would destroy twice in `co_await spawn(...)`.
 template <class T, class AtRisk>
-struct [[nodiscard("keep the handle to join the goroutine, or start it with goro::go")]] named_handle
+struct [[nodiscard(
+    "keep the handle to join the goroutine, or start it with goro::go")]] named_handle
     : join_handle<T> {
   using join_handle<T>::join_handle;
 

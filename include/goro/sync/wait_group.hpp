@@ -26,7 +26,8 @@ class wait_group {
 
   /// Throws `panic`, and changes nothing, if the count would be negative.
   void add(std::int64_t change = 1) {
-    if (count_.add(change)) [[likely]] return;
+    if (count_.add(change)) [[likely]]
+      return;
     detail::throw_panic(change < 0 ? "goro: negative wait_group counter: more done() than add()"
                                    : "goro: wait_group counter overflow");
   }

@@ -37,7 +37,7 @@ class flat_wait : public basic_awaiter<flat_wait<Op>, Op::timed> {
   auto await_resume() -> decltype(flat_result_of(std::declval<Op&>())) {
     if (op_.outcome == outcome::threw) throw_outcome(op_.outcome);
     if (op_.outcome != outcome::cancelled) return flat_result_of(op_);
-    return error_for(this_thread().current->scope->reason());
+    return cancellation_error();
   }
 
  private:
@@ -63,7 +63,8 @@ template <class X>
 task<typename limited_result<X>::type> run_limited(context limit, nanos until, X awaited) {
   goroutine& g = *this_thread().current;
   // A join ignores the scopes around it, and still does when it is given a limit of its own.
-  cancel_scope scope(g.scope, is_join<X> ? cancel_scope::kind::isolated : cancel_scope::kind::nested);
+  cancel_scope scope(g.scope,
+                     is_join<X> ? cancel_scope::kind::isolated : cancel_scope::kind::nested);
   cancel_link link;
   scope.deadline = until;
   if (context_state* const given = limit.state().get()) {

@@ -82,7 +82,7 @@ task<gives<Fn, Args...>> call_in_frame(Fn&& fn, Args&&... args) {
 
 template <class Member, class Class, class Object, class... Args>
   requires std::is_function_v<Member>
-task<gives<Member Class::*, Object, Args...>> call_in_frame(Member Class::*fn, Object&& object,
+task<gives<Member Class::*, Object, Args...>> call_in_frame(Member Class::* fn, Object&& object,
                                                             Args&&... args) {
   auto&& target = object_of<Class>(std::forward<Object>(object));
   using target_type = decltype(target);

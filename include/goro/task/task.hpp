@@ -164,7 +164,8 @@ class [[GORO_AWAITABLE]] task {
     return *this;
   }
   ~task() {
-    if (frame_) [[unlikely]] frame_->destroy();
+    if (frame_) [[unlikely]]
+      frame_->destroy();
   }
 
   // The rest is for the runtime.

@@ -1,7 +1,8 @@
 // The state that one runtime's threads share.
 //
 // It outlives everything that can reach it: if goroutines or threads remain when the runtime stops,
-// it is never freed. Its reactors are, so a thread that holds no P touches one only during a `visit`.
+// it is never freed. Its reactors are, so a thread that holds no P touches one only during a
+// `visit`.
 #pragma once
 
 #include <goro/base/options.hpp>
@@ -38,8 +39,9 @@ struct scheduler : g_owner, std::enable_shared_from_this<scheduler> {
     return count + started_outside.load(relaxed);
   }
 
-  options settings;  ///< With the backend that was chosen in place of `automatic`.
-  std::string backend_reason;
+  const options settings;
+  hint<backend> backend_in_use;
+  std::string backend_reason;  ///< Guarded by `hand_off_lock`.
   const std::uint32_t max_stack_granules;
   const nanos slice;
   const int cpus = affinity_cpus();
@@ -86,7 +88,8 @@ class visit {
 
 /// The runtime of the running goroutine.
 inline scheduler& current_scheduler(const char* complaint, thread_state& thread = this_thread()) {
-  if (!thread.sched) [[unlikely]] throw_panic(complaint);
+  if (!thread.sched) [[unlikely]]
+    throw_panic(complaint);
   return *thread.sched;
 }
 

@@ -69,7 +69,8 @@ class basic_awaiter : protected continuation {
     {
       thread_state& thread = this_thread();
       waking woken(thread);
-      if (const verdict won = choice(awaiter.self().cases(), thread, woken).withdraw(awaiter.alarm())) {
+      if (const verdict won =
+              choice(awaiter.self().cases(), thread, woken).withdraw(awaiter.alarm())) {
         return awaiter.self().decide(won);
       }
     }
@@ -99,8 +100,12 @@ class operation_awaiter : public basic_awaiter<operation_awaiter<Op>, Op::timed>
  public:
   explicit operation_awaiter(Op& op) noexcept : op_(op) { op_.outcome = outcome::pending; }
 
-  decltype(auto) await_resume() {
-    if (op_.outcome >= outcome::cancelled) [[unlikely]] throw_outcome(op_.outcome);
+  auto await_resume() -> decltype(std::declval<Op&>().result()) {
+    if constexpr (Op::gives_errors) {
+      if (op_.outcome == outcome::cancelled) return cancellation_error();
+    }
+    if (op_.outcome >= outcome::cancelled) [[unlikely]]
+      throw_outcome(op_.outcome);
     return op_.result();
   }
 

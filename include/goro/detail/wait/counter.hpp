@@ -23,7 +23,8 @@ class counter {
     if (change < -limit || change > limit) return false;
     for (std::int64_t seen = word_.load(relaxed);;) {
       const std::int64_t count = seen / one + change;
-      if (count < 0 || count > limit) [[unlikely]] return false;
+      if (count < 0 || count > limit) [[unlikely]]
+        return false;
       if (count == 0 && (seen & has_waiters)) {
         if (release_waiters(seen)) return true;
       } else if (word_.compare_exchange_weak(seen, seen + change * one, acq_rel, relaxed)) {

@@ -27,6 +27,8 @@ struct operation : waiter {
   /// It cannot just be dropped. Cancellation calls `interrupt(error, woken)` under the lock, and
   /// then waits for it to finish.
   static constexpr bool interruptible = false;
+  /// It gives a `result`, which carries cancellation in place of an exception.
+  static constexpr bool gives_errors = false;
 
   static bool ready() noexcept { return true; }
   static void result() noexcept {}
@@ -61,12 +63,14 @@ void enlist(Op& op, goroutine& g, bool exclusive) noexcept {
 class operation_guard {
  public:
   explicit operation_guard(spin_lock* lock) noexcept : lock_(lock) {
-    if (lock_) [[likely]] lock_->lock();
+    if (lock_) [[likely]]
+      lock_->lock();
   }
   operation_guard(const operation_guard&) = delete;
   operation_guard& operator=(const operation_guard&) = delete;
   ~operation_guard() {
-    if (lock_) [[likely]] lock_->unlock();
+    if (lock_) [[likely]]
+      lock_->unlock();
   }
 
   /// Leaves the lock held.
@@ -76,14 +80,20 @@ class operation_guard {
   spin_lock* lock_;
 };
 
+/// Why the running goroutine's scope ended.
+inline std::error_code cancellation_error() noexcept {
+  return error_for(this_thread().current->scope->reason());
+}
+
 /// Throws for the outcome `cancelled` or `threw`.
 [[noreturn, gnu::cold, gnu::noinline]] inline void throw_outcome(outcome how) {
   if (how == outcome::threw) std::rethrow_exception(receive_exception());
-  throw cancelled(error_for(this_thread().current->scope->reason()));
+  throw cancelled(cancellation_error());
 }
 
 inline void throw_if_cancelled(const goroutine& g) {
-  if (g.scope && has_ended(*g.scope)) [[unlikely]] throw_outcome(outcome::cancelled);
+  if (g.scope && has_ended(*g.scope)) [[unlikely]]
+    throw_outcome(outcome::cancelled);
 }
 
 /// Carries an operation out if that takes no waiting. Any thread may call it.
@@ -94,7 +104,8 @@ bool try_operation(Op& op) {
     const operation_guard guard(op.lock());
     if (!took_effect(op, woken)) return false;
   }
-  if (op.outcome == outcome::threw) [[unlikely]] throw_outcome(op.outcome);
+  if (op.outcome == outcome::threw) [[unlikely]]
+    throw_outcome(op.outcome);
   return true;
 }
 

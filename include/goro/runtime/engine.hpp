@@ -1,0 +1,165 @@
+// Starting, resizing and stopping a scheduler's Ps and threads.
+//
+// The thread that does this is never an M. Stopping does not wait for goroutines: they are marked
+// dead and never resume, and one that is in mid-computation keeps its thread until its next wait.
+#pragma once
+
+#include <goro/base/defer.hpp>
+#include <goro/detail/reactor/epoll.hpp>
+#include <goro/detail/reactor/uring.hpp>
+#include <goro/detail/sched/monitor.hpp>
+#include <goro/runtime/settings.hpp>
+
+namespace goro::detail {
+
+/// A P can have either backend, so a ring that is refused late costs only that P its ring.
+inline std::unique_ptr<reactor> make_reactor(scheduler& host) {
+  if (host.backend_in_use == backend::uring) {
+    try {
+      return std::make_unique<uring_reactor>(host.settings.ring_entries);
+    } catch (const std::system_error& refusal) {
+      if (host.settings.backend == backend::uring) throw;
+      host.backend_in_use = backend::epoll;
+      host.backend_reason = fmt::format("io_uring is not available: {}", refusal.what());
+    }
+  }
+  return std::make_unique<epoll_reactor>();
+}
+
+/// Sets the number of Ps, or as near as there are threads for. Gives the number before.
+inline int resize(scheduler& host, int procs) {
+  const runtime_section section;
+  const std::lock_guard guard(host.hand_off_lock);
+  const int before = host.procs;
+  const visit running(host);
+  if (!running) return before;
+  const defer publish([&] {
+    host.procs = std::min(procs, static_cast<int>(host.processors().size()));
+    if (before == 0) return;
+    for (const auto& p : host.processors()) p->io->notify();
+  });
+  for (std::size_t index = host.processors().size(); std::cmp_less(index, procs); ++index) {
+    auto fresh = std::make_unique<processor>(static_cast<int>(index), make_reactor(host));
+    machine* const m = find_spare(host);
+    if (!m) break;
+    host.table[index] = std::move(fresh);
+    host.created.store(index + 1, release);
+    host.procs = static_cast<int>(index) + 1;
+    host.idle.count_awake();
+    m->give(host.table[index].get());
+  }
+  return before;
+}
+
+/// Keeps for good, and within a leak checker's sight, the schedulers that something may still use.
+struct grave {
+  std::shared_ptr<scheduler> host;
+  grave* older = nullptr;
+};
+GORO_SHARED inline constinit atomic<grave*> the_newest_grave{nullptr};
+
+class engine {
+ public:
+  explicit engine(options chosen)
+      : remains_(new grave{std::make_shared<scheduler>(complete(std::move(chosen)))}),
+        host_(*remains_->host) {
+    enable_heavy_barrier();
+    if (host_.settings.preempt_signal != 0) preemption::install(host_.settings.preempt_signal);
+    const bool epoll = host_.settings.backend == backend::epoll;
+    host_.backend_in_use = epoll ? backend::epoll : backend::uring;
+    host_.backend_reason = epoll ? "epoll was asked for" : "io_uring is available";
+    try {
+      resize(host_, host_.settings.procs);
+      if (host_.procs == 0)
+        throw std::system_error(os_error(EAGAIN), "goro could not start a thread");
+      monitor_ = std::thread(monitor::main, std::ref(host_));
+    } catch (...) {
+      stop();
+      throw;
+    }
+  }
+  engine(const engine&) = delete;
+  engine& operator=(const engine&) = delete;
+  ~engine() { stop(); }
+
+  [[nodiscard]] scheduler& host() const noexcept { return host_; }
+
+ private:
+  /// How long a running goroutine has to reach a wait, so that its thread can be joined.
+  static constexpr nanos grace = 10 * millisecond;
+
+  void stop() noexcept {
+    host_.stopped.store(true);
+    for (backoff wait; host_.visitors.load() != 0;) wait.pause();
+    // They may hold locks that the steps below need.
+    while (machine* const m = host_.paused.take_oldest()) m->give(nullptr);
+    for (const auto& p : host_.processors()) p->io->notify();
+    host_.monitor_bell.ring();
+    if (monitor_.joinable()) monitor_.join();
+    while (machine* const m = host_.paused.take_oldest()) m->give(nullptr);
+
+    const nanos give_up = now() + grace;
+    close_processors(give_up);
+    const bool machines_ended = end_machines(give_up);
+    const bool threads_ended = host_.blocking.stop() && machines_ended;
+
+    bool timers_left = false;
+    for (const auto& p : host_.processors()) {
+      p->io.reset();
+      timers_left = timers_left || !p->timers.empty();
+    }
+    if (threads_ended && !timers_left && host_.count_goroutines() == 0) return;
+    grave* const kept = remains_.release();
+    kept->older = the_newest_grave.exchange(kept);
+  }
+
+  /// Each P's holder drains its reactor. One that does not get to it in time has its P taken.
+  void close_processors(nanos give_up) noexcept {
+    for (backoff wait;; wait.pause()) {
+      bool all_closed = true;
+      for (const auto& p : host_.processors()) {
+        if (p->closed.load(acquire)) continue;
+        all_closed = false;
+        if (processor* const taken = press(*p, now() > give_up)) close_processor(*taken);
+      }
+      if (all_closed) return;
+    }
+  }
+
+  processor* press(const processor& p, bool by_force) noexcept {
+    const std::lock_guard guard(host_.hand_off_lock);
+    machine* const m = p.holder.load(acquire);
+    if (!m) return nullptr;
+    nudge(*m);
+    return by_force ? seize(*m) : nullptr;
+  }
+
+  /// Joins the Ms, and lets go of those whose goroutine is still running. False if there were any.
+  bool end_machines(nanos give_up) noexcept {
+    std::list<machine> ending;
+    for (backoff wait;; wait.pause()) {
+      const std::lock_guard guard(host_.hand_off_lock);
+      while (machine* const m = host_.spares.take_oldest()) {
+        m->give(nullptr);
+        ending.splice(ending.end(), host_.machines, m->place);
+      }
+      const auto beyond_hope = [&](const machine& m) {
+        return m.displaced.load() && now() > give_up;
+      };
+      if (!std::ranges::all_of(host_.machines, beyond_hope)) continue;
+      for (machine& m : host_.machines) {
+        m.abandoned = true;
+        m.thread.detach();
+      }
+      break;
+    }
+    for (machine& m : ending) m.thread.join();
+    return host_.machines.empty();
+  }
+
+  std::unique_ptr<grave> remains_;
+  scheduler& host_;
+  std::thread monitor_;
+};
+
+}  // namespace goro::detail
