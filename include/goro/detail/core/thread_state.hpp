@@ -40,6 +40,7 @@ enum class step : std::uint8_t {
   reschedule,   ///< Let the scheduler look around; the G goes on unless its turn is over.
   yield,        ///< Put the G behind the others.
   exit,         ///< Destroy the G's frames.
+  finish,       ///< The G has ended, and its record may be gone.
 };
 
 struct free_block {

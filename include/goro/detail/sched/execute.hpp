@@ -43,7 +43,10 @@ inline stop_cause execute(goroutine& g, thread_state& thread, bool& had_scope) n
     if (thread.next == step::resume && g.top && thread.spend_budget()) thread.next = step::reschedule;
   }
   had_scope = g.scope != nullptr;
-  if (thread.next == step::resume) g.lifecycle(g, goroutine::phase::finish);
+  if (thread.next == step::resume) {
+    thread.next = step::finish;
+    g.lifecycle(g, goroutine::phase::finish);
+  }
 
   thread.depth.store(1, relaxed);  // A G that parks is inside already.
   light_barrier();
@@ -53,7 +56,7 @@ inline stop_cause execute(goroutine& g, thread_state& thread, bool& had_scope) n
     if (thread.held_lock) thread.held_lock->unlock();
     return stop_cause::parked;
   }
-  if (thread.next == step::resume) return stop_cause::finished;
+  if (thread.next == step::finish) return stop_cause::finished;
   if (thread.next == step::park_shared) {
     g.state = g_state::waiting;
     if (finish_parking(g)) return stop_cause::parked;

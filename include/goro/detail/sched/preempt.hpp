@@ -142,19 +142,20 @@ class preemption {
 
   static void pause(thread_state& thread, machine& m, scheduler& host) noexcept {
     const runtime_section section(thread);
+    goroutine* const g = thread.next == step::finish ? nullptr : thread.current;
     {
       const visit running(host);
       if (!running) return m.probe->stop_signals();
       if (!m.overran) host.overrunners.fetch_add(1, relaxed);
       m.overran = true;
-      if (thread.current) thread.current->state = g_state::preempted;
+      if (g) g->state = g_state::preempted;
       host.paused.push(m);
       end_overrun(*thread.proc, host);
       wake_searcher(host);
     }
     ask_for_prompt_wake_ups(false);
     processor* const p = wait_for_turn(m, host);
-    if (thread.current) thread.current->state = g_state::running;
+    if (g) g->state = g_state::running;
     if (!p) return;
     m.pausable.store(false, relaxed);
     m.probe->stop_signals();
