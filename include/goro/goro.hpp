@@ -11,6 +11,10 @@
 #include <goro/base/errors.hpp>
 #include <goro/base/options.hpp>
 #include <goro/base/result.hpp>
+#include <goro/io/buffered_reader.hpp>
+#include <goro/io/buffered_writer.hpp>
+#include <goro/io/copy.hpp>
+#include <goro/io/signal.hpp>
 #include <goro/net/tcp.hpp>
 #include <goro/runtime/control.hpp>
 #include <goro/runtime/run.hpp>

@@ -13,12 +13,13 @@ namespace goro {
 
 /// The failures that have no `std::errc` of their own.
 enum class errc : unsigned char {
-  closed = 1,    ///< The channel or socket was closed.
-  would_block,   ///< A `try_` call would have had to wait.
-  eof,           ///< The stream ended.
-  missing_port,  ///< The address has no ":port".
-  invalid_port,  ///< The port is not a number from 0 to 65535.
-  invalid_host,  ///< The part before the port is malformed.
+  closed = 1,     ///< The channel or socket was closed.
+  would_block,    ///< A `try_` call would have had to wait.
+  eof,            ///< The stream ended.
+  missing_port,   ///< The address has no ":port".
+  invalid_port,   ///< The port is not a number from 0 to 65535.
+  invalid_host,   ///< The part before the port is malformed.
+  line_too_long,  ///< `read_line` met its limit before the end of the line.
 };
 
 namespace detail {
@@ -36,6 +37,7 @@ class GORO_SHARED error_category final : public std::error_category {
       case errc::invalid_port: return "invalid port in address: it must be from 0 to 65535";
       case errc::invalid_host:
         return "invalid host in address: write it as in 127.0.0.1:80 or [::1]:80";
+      case errc::line_too_long: return "the line is longer than the limit";
     }
     return "unknown goro error";
   }

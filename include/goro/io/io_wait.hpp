@@ -87,9 +87,16 @@ class [[GORO_AWAITABLE]] readiness : public operation, public selectable<readine
   readiness(shared<descriptor> of, io_kind which) noexcept
       : descriptor_(std::move(of)), kind_(which) {}
 
+  /// For a layer with a buffer of its own: if `buffered`, the wait is over at once.
+  readiness or_already(bool buffered) && noexcept {
+    already_ = already_ || buffered;
+    return std::move(*this);
+  }
+
   [[nodiscard]] spin_lock* lock() const noexcept { return &descriptor_->lock; }
 
   detail::outcome poll(g_list&) const noexcept {
+    if (already_) return outcome::done;
     if (descriptor_->closed) return outcome::closed;
     io_request probe;
     probe.fd = descriptor_->number();
@@ -109,6 +116,7 @@ class [[GORO_AWAITABLE]] readiness : public operation, public selectable<readine
  private:
   shared<descriptor> descriptor_;
   io_kind kind_;
+  bool already_ = false;
 };
 
 }  // namespace goro::detail
