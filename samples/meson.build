@@ -35,6 +35,7 @@ sample_objects = static_library(
   all_sample_files,
   cpp_pch: 'pch/samples_pch.hpp',
   dependencies: goro_dep,
+  implicit_include_directories: false,  # Or a program named semaphore would hide <semaphore>.
   build_by_default: false,
 )
 
