@@ -50,7 +50,8 @@ class preemption {
     struct sigaction action {};
     if (sigaction(signal, nullptr, &action) == 0) {
       if (action.sa_sigaction == shared_.handler && shared_.handler) return;
-      shared_.earlier.at(static_cast<std::size_t>(signal)) = action;
+      auto& earlier = shared_.earlier.at(static_cast<std::size_t>(signal));
+      if (is_handler(action) || earlier.load()) earlier.store(new replaced{action, earlier.load()});
       if (!shared_.handler) shared_.handler = on_signal;
       // The host's signals keep their stack, and go on interrupting calls if they did.
       const int kept = is_handler(action) ? action.sa_flags & (SA_RESTART | SA_ONSTACK) : SA_RESTART;
@@ -69,10 +70,16 @@ class preemption {
     std::uintptr_t start, size;
   };
 
+  /// What the signal did before goro took it. The host may take it back between two runs.
+  struct replaced {
+    struct sigaction action;
+    const replaced* older;
+  };
+
   struct process_state {
     bool surveyed;
     void (*handler)(int, siginfo_t*, void*);
-    std::array<struct sigaction, NSIG> earlier;
+    std::array<atomic<const replaced*>, NSIG> earlier;
     std::array<code_range, 16> libraries;
     std::size_t library_count;
   };
@@ -128,11 +135,13 @@ class preemption {
     return action.sa_handler != SIG_DFL && action.sa_handler != SIG_IGN;
   }
 
-  /// A handler installed between two runs may chain back to this one. A mark in a field that Linux
-  /// leaves unused breaks the circle.
+  /// A handler that replaced this one may chain back to it, and then means the one before. The
+  /// visits are counted in a field that Linux leaves at zero.
   static void pass_on(int signal, siginfo_t* info, void* context) noexcept {
-    const struct sigaction& earlier = shared_.earlier[static_cast<std::size_t>(signal)];
-    if (!is_handler(earlier) || std::exchange(info->si_errno, ELOOP) == ELOOP) return;
+    const replaced* next = shared_.earlier[static_cast<std::size_t>(signal)].load();
+    for (int visits = info->si_errno++; next && visits > 0; --visits) next = next->older;
+    if (!next || !is_handler(next->action)) return;
+    const struct sigaction& earlier = next->action;
     if (earlier.sa_flags & SA_SIGINFO) {
       earlier.sa_sigaction(signal, info, context);
     } else {
