@@ -4,7 +4,6 @@
 #include <goro/base/errors.hpp>
 #include <goro/detail/os/clock.hpp>
 
-#include <linux/futex.h>
 #include <linux/membarrier.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -71,7 +70,7 @@ inline void enable_heavy_barrier() {
 class doorbell {
  public:
   void ring() noexcept {
-    if (state_.exchange(rung) == sleeping) syscall(SYS_futex, &state_, FUTEX_WAKE_PRIVATE, 1);
+    if (state_.exchange(rung) == sleeping) syscall(SYS_futex, &state_, wake_private, 1);
   }
 
   /// Takes the ring, or gives false at the deadline.
@@ -80,7 +79,7 @@ class doorbell {
     std::uint32_t expected = quiet;
     if (state_.compare_exchange_strong(expected, sleeping)) {
       while (state_.load() == sleeping) {
-        const long status = syscall(SYS_futex, &state_, FUTEX_WAIT_BITSET_PRIVATE, sleeping,
+        const long status = syscall(SYS_futex, &state_, wait_until_private, sleeping,
                                     deadline == never ? nullptr : &until, nullptr, ~0U);
         if (status != 0 && errno == ETIMEDOUT) break;
       }
@@ -89,6 +88,8 @@ class doorbell {
   }
 
  private:
+  // <linux/futex.h> clashes with a liburing that was built against older kernel headers.
+  static constexpr int wake_private = 128 | 1, wait_until_private = 128 | 9;
   static constexpr std::uint32_t quiet = 0, sleeping = 1, rung = 2;
   atomic<std::uint32_t> state_{quiet};
 };
