@@ -216,6 +216,7 @@ class worker {
 
   /// Null if the M no longer has a P.
   [[gnu::noinline]] goroutine* find_work() noexcept {
+    bool looked_again = false;
     for (g_list woken;; adopt_woken(woken)) {
       if (host_.stopped.load(relaxed)) {
         close_processor(give_up_processor());
@@ -241,7 +242,9 @@ class worker {
         p_->checked_at = now();
         return g;
       }
-      if (!has_own_work()) searcher_.sleep(*p_, woken);
+      // Only once: a ring may flag work that is another thread's to finish, however long it takes.
+      looked_again = !looked_again && has_own_work();
+      if (!looked_again) searcher_.sleep(*p_, woken);
     }
   }
 
