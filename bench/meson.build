@@ -1,1 +1,2 @@
 yardstick = executable('yardstick', 'yardstick.cpp', dependencies: goro_dep)
+executable('preemption', 'preemption.cpp', dependencies: goro_dep)

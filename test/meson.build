@@ -1,5 +1,11 @@
 # Each file is one Meson test, named after it, so file names must differ across folders.
 test_files = [
+  'base/result_test.cpp',
+  'runtime/run_test.cpp',
+  'sched/preemption_test.cpp',
+  'sched/queues_test.cpp',
+  'sched/scheduler_test.cpp',
+  'task/task_test.cpp',
 ]
 
 # These run once on each backend.
@@ -25,6 +31,7 @@ else
 endif
 
 subdir('programs')
+subdir('sched')
 
 catch2_dep = dependency(
   'catch2',

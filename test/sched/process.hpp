@@ -1,0 +1,39 @@
+// What the kernel says about this process.
+#pragma once
+
+#include <sys/resource.h>
+
+#include <chrono>
+#include <ctime>
+#include <fstream>
+#include <string>
+
+namespace test::process {
+
+/// A figure from /proc/self/status, such as "Threads:".
+inline long status(const std::string& label) {
+  std::ifstream file("/proc/self/status");
+  long figure = 0;
+  for (std::string word; file >> word;) {
+    if (word == label && file >> figure) break;
+  }
+  return figure;
+}
+
+inline long threads() { return status("Threads:"); }
+inline long resident_bytes() { return status("VmRSS:") * 1024; }
+
+/// How often its threads have gone to sleep, and so been woken.
+inline long sleeps() {
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  return usage.ru_nvcsw;
+}
+
+inline std::chrono::nanoseconds cpu_time(clockid_t clock = CLOCK_PROCESS_CPUTIME_ID) {
+  timespec time{};
+  clock_gettime(clock, &time);
+  return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
+}
+
+}  // namespace test::process
