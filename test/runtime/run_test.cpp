@@ -302,7 +302,7 @@ TEST_CASE("run does not wait for a blocking call, whose late end is harmless") {
         (void)release.blocking_recv();
       };
       co_await goro::blocking(stall);
-      EXPECT(!"resumed");
+      EXPECT(false && "resumed");
     });
     EXPECT(!co_await started.recv());
   });

@@ -172,9 +172,9 @@ TEST_CASE("run returns while goroutines spin, and they end at their next wait") 
       for (int hog = 0; hog < 4; ++hog) {
         goro::go([running]() -> goro::task<> {
           for (++*running; *running > 0;) {}
-          goro::go([] { EXPECT(!"started"); });
+          goro::go([] { EXPECT(false && "started"); });
           co_await goro::sleep(1ns);
-          EXPECT(!"resumed");
+          EXPECT(false && "resumed");
         });
       }
       while (*running < 4) co_await goro::sleep(5ms);

@@ -69,7 +69,7 @@ inline goro::task<> check_quiet() {
     const bool quiet = co_await goro::blocking(measure);
     if (quiet) co_return;
   }
-  EXPECT(!"the runtime fell quiet");
+  EXPECT(false && "the runtime fell quiet");
 }
 
 }  // namespace test

@@ -33,7 +33,7 @@ goro::task<> exit_at_depth(int levels, int& unwound) {
   const goro::defer count{[&] { EXPECT_EQ(unwound++, levels); }};
   if (levels == 0) co_await goro::goexit();
   co_await exit_at_depth(levels - 1, unwound);
-  EXPECT(!"reached");
+  EXPECT(false && "reached");
 }
 
 std::uintptr_t address_of(const volatile void* object) {
@@ -291,9 +291,9 @@ TEST_CASE("goexit runs every frame's destructors, innermost first, and no catch 
       try {
         co_await exit_at_depth(levels, unwound);
       } catch (...) {
-        EXPECT(!"caught");
+        EXPECT(false && "caught");
       }
-      EXPECT(!"reached");
+      EXPECT(false && "reached");
     });
     co_await exiting.wait();
     EXPECT_EQ(unwound, levels + 1);
