@@ -7,7 +7,7 @@ goro::task<int> depth(int calls) {
 }
 
 goro::task<> app() {
-  for (const int calls : {500'000, 2'000'000'000}) {
+  for (const int calls : {100'000, 2'000'000'000}) {
     try {
       const int reached = co_await depth(calls);
       fmt::print("returned from {} calls deep\n", reached);
@@ -17,8 +17,8 @@ goro::task<> app() {
   }
 }
 
-int main() { goro::run({.max_stack = 128 << 20}, app); }
+int main() { goro::run({.max_stack = 32 << 20}, app); }
 
 // Output:
-// returned from 500000 calls deep
+// returned from 100000 calls deep
 // 2000000000 calls overflow the stack
