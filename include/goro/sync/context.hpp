@@ -10,7 +10,7 @@ namespace detail {
 
 class [[GORO_AWAITABLE]] done_wait : public operation, public selectable<done_wait> {
  public:
-  static constexpr bool timed = true, reports_cancellation = true;
+  static constexpr bool timed = true, reports_cancellation = true, latches = true;
 
   explicit done_wait(cancel_source* source) noexcept : source_(source) {}
 

@@ -4,6 +4,9 @@
 // nothing and never pairs with itself. Locks are taken in address order. One waker then wins the
 // G's claim word (see waiter.hpp), and the G, once it runs, withdraws from everywhere else.
 //
+// A context's lock is the exception. Cancellation takes those from parent to child, so they come
+// after all the others, and one at a time. Since an end is for good, looking twice misses nothing.
+//
 // `Cases` is a view of the operations, with `size()`, `each(fn(op, index))`, `at(index, fn(op))`
 // and `scratch()`, which gives room for one `case_slot` for each.
 #pragma once
@@ -136,25 +139,37 @@ class choice {
   verdict poll_or_enlist([[maybe_unused]] nanos& deadline) noexcept {
     auto&& room = cases_.lock_scratch();
     const std::span<case_slot> locks = lock_all(room);
-    verdict decided = draw([&](auto& op) { return poll(op); });
+    verdict decided =
+        draw([&]<class Op>(Op& op) { return Op::latches ? poll_alone(op) : poll(op); });
     if constexpr (Cases::has_otherwise) {
       if (!decided) decided = {outcome::done, cases_.otherwise_index()};
     } else if (!decided) {
       g_.claim.store(0, relaxed);  // The unlocks release it to the wakers.
       cases_.each([&]<class Op>(Op& op, std::size_t) {
-        enlist(op, g_, false);
+        if constexpr (!Op::latches) enlist(op, g_, false);
         if constexpr (Op::timed) deadline = std::min(deadline, op.deadline());
       });
     }
     for (const case_slot held : locks) held.lock->unlock();
+    if (!decided) enlist_in_latches();
     return decided;
+  }
+
+  void enlist_in_latches() noexcept {
+    cases_.each([&]<class Op>([[maybe_unused]] Op& op, std::size_t) {
+      if constexpr (Op::latches) {
+        const operation_guard guard(op.lock());
+        enlist(op, g_, false);
+        if (op.ready() && wake(op, outcome::done, woken_)) op.delist(woken_);
+      }
+    });
   }
 
   /// Gives the distinct locks that it took.
   std::span<case_slot> lock_all(std::span<case_slot> room) noexcept {
     std::size_t count = 0;
-    cases_.each([&](auto& op, std::size_t) {
-      if (spin_lock* const lock = op.lock()) room[count++].lock = lock;
+    cases_.each([&]<class Op>(Op& op, std::size_t) {
+      if (spin_lock* const lock = Op::latches ? nullptr : op.lock()) room[count++].lock = lock;
     });
     const auto lower = [](case_slot a, case_slot b) { return std::less()(a.lock, b.lock); };
     if (count == 2) {

@@ -24,6 +24,8 @@ struct operation : waiter {
   static constexpr bool is_join = false;
   /// If it is ready, it wins against the end of the goroutine's scope.
   static constexpr bool reports_cancellation = false;
+  /// Once ready it stays so, and its lock has an order of its own that addresses do not follow.
+  static constexpr bool latches = false;
   /// It cannot just be dropped. Cancellation calls `interrupt(error, woken)` under the lock, and
   /// then waits for it to finish.
   static constexpr bool interruptible = false;
