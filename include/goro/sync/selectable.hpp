@@ -35,7 +35,8 @@ class [[GORO_AWAITABLE]] handled : public Op {
     if constexpr (requires { fn_(Op::result()); }) {
       return fn_(Op::result());
     } else {
-      (void)Op::result();
+      // The value may be a guard.
+      [[maybe_unused]] const auto kept = call_for_value([this] { return Op::result(); });
       return fn_();
     }
   }
