@@ -1,6 +1,5 @@
 #pragma once
 
-#include <goro/base/defer.hpp>
 #include <goro/sync/mutex.hpp>
 
 namespace goro {
@@ -21,21 +20,24 @@ class once {
  private:
   template <class Fn>
   task<> run(Fn fn) {
-    if (done_.load(detail::acquire)) co_return;
+    if (settled_.load(detail::acquire)) co_return;
     const mutex::guard guard = co_await mutex_.lock();
-    if (done_.load(detail::relaxed)) co_return;
-    bool ran = true;
-    // The release pairs with the first load above, and publishes what `fn` wrote.
-    const defer publish([&] { done_.store(ran, detail::release); });
+    if (std::exchange(ran_, true)) {
+      settled_.store(true, detail::release);  // Passes what `fn` wrote to the load above.
+      co_return;
+    }
     try {
       (void)co_await detail::call_in_frame(fn);
     } catch (const cancelled&) {
-      ran = false;
+      ran_ = false;
       throw;
     }
   }
 
-  detail::atomic<bool> done_{false};
+  /// Set by the second call. The first has yet to unlock, so nobody may be let past it, and go on
+  /// to destroy this.
+  detail::atomic<bool> settled_{false};
+  bool ran_ = false;
   mutex mutex_;
 };
 
