@@ -94,11 +94,11 @@ class context_state : public pool::allocated, public counted, public cancel_sour
   explicit context_state(shared<context_state> parent, nanos until = never,
                          bool detached = false) noexcept
       : parent_(std::move(parent)) {
-    deadline = until;
-    if (!parent_ || detached) return;
-    deadline = std::min(until, parent_->deadline);
-    g_list nobody;
-    parent_->adopt(link_, *this, nobody);
+    if (parent_ && !detached) {
+      parent_->govern(link_, *this, until);
+    } else {
+      deadline = until;
+    }
   }
   context_state(const context_state&) = delete;
   context_state& operator=(const context_state&) = delete;
@@ -116,6 +116,15 @@ class context_state : public pool::allocated, public counted, public cancel_sour
       delete state;
       state = parent;
     } while (state && state->drop_reference());
+  }
+
+  /// Gives `fresh`, which nobody waits on yet, this context's end, and its deadline or `until`.
+  void govern(cancel_link& link, cancel_source& fresh, nanos until) noexcept {
+    g_list nobody;
+    // First, or a deadline that has passed since the cancel would be taken for the reason.
+    if (ended()) fresh.cancel(reason(), cause(), nobody);
+    fresh.deadline = std::min(until, deadline);
+    adopt(link, fresh, nobody);
   }
 
   [[nodiscard]] const context_state* parent() const noexcept { return parent_.get(); }

@@ -66,12 +66,11 @@ task<typename limited_result<X>::type> run_limited(context limit, nanos until, X
   cancel_scope scope(g.scope,
                      is_join<X> ? cancel_scope::kind::isolated : cancel_scope::kind::nested);
   cancel_link link;
-  scope.deadline = until;
   if (context_state* const given = limit.state().get()) {
     scope.given = given;
-    scope.deadline = given->deadline;
-    g_list nobody;
-    given->adopt(link, scope, nobody);
+    given->govern(link, scope, until);
+  } else {
+    scope.deadline = until;
   }
   const defer unlink([&] { cancel_source::disown(link); });
   const deadline_alarm alarm(*this_thread().sched, scope);
