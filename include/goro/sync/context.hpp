@@ -166,7 +166,7 @@ context::callback context::after_func(Fn&& fn) const {
   detail::scheduler& host = detail::current_scheduler(detail::outside_runtime);
   const context watched = state_ ? *this : context(with_cancel());
   if (watched.deadline()) (void)watched.state_->wind_up();
-  auto job = [watched, call = std::forward<Fn>(fn)]() mutable {
+  auto job = [kept = state_, call = std::forward<Fn>(fn)]() mutable {
     return detail::call_in_frame(call);
   };
   callback handle(watched.state_, new detail::launch_hook(host, std::move(job)));

@@ -42,6 +42,11 @@ class end_hook : public counted, stand_in {
     return true;
   }
 
+  /// For a waiter taken from a source that will now never end. It may be an abandoned goroutine.
+  static void drop_if_hook(goroutine& record) noexcept {
+    if (!record.owner) const shared<end_hook> dropped(&static_cast<end_hook&>(record));
+  }
+
  private:
   virtual void run() noexcept = 0;
 
@@ -105,8 +110,8 @@ class context_state : public pool::allocated, public counted, public cancel_sour
 
   virtual ~context_state() {
     disown(link_);
-    const std::unique_ptr<extras> rare(extras_.load(relaxed));
-    if (rare) rare->stop->detach(*this);
+    delete extras_.load(relaxed);
+    while (waiter* const left = waiters.pop_front()) end_hook::drop_if_hook(*left->g);
   }
 
   /// Without recursion, since a chain of contexts may be long.
