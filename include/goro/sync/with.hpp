@@ -52,7 +52,7 @@ struct flat_wait_for {
 };
 
 template <class X>
-struct limited_result : std::type_identity<flattened<await_result<X>>> {};
+struct limited_result : std::type_identity<flattened<await_result<X&>>> {};
 template <is_operation Op>
 struct limited_result<Op> : std::type_identity<await_result<flat_wait_for<Op>>> {};
 
@@ -80,14 +80,14 @@ task<typename limited_result<X>::type> run_limited(context limit, nanos until, X
     co_return co_await flat_wait_for<X>(awaited);
   } else {
     try {
-      if constexpr (std::is_void_v<await_result<X>>) {
-        co_await std::move(awaited);
+      if constexpr (std::is_void_v<await_result<X&>>) {
+        co_await awaited;
         co_return {};
-      } else if constexpr (is_result<await_result<X>>) {
-        co_return co_await std::move(awaited);
+      } else if constexpr (is_result<await_result<X&>>) {
+        co_return co_await awaited;
       } else {
-        auto value = co_await std::move(awaited);
-        co_return result<await_result<X>>(std::in_place, std::move(value));
+        auto value = co_await awaited;
+        co_return result<await_result<X&>>(std::in_place, std::move(value));
       }
     } catch (const cancelled&) {
       if (!has_ended(scope) && !has_passed(scope.deadline)) throw;
@@ -97,11 +97,11 @@ task<typename limited_result<X>::type> run_limited(context limit, nanos until, X
 }
 
 template <class X>
-task<await_result<X>> run_shielded(X awaited) {
+task<await_result<X&>> run_shielded(X awaited) {
   goroutine& g = *this_thread().current;
   cancel_scope scope(g.scope, cancel_scope::kind::isolated);
   const scope_entry entry(g, scope);
-  co_return co_await std::move(awaited);
+  co_return co_await awaited;
 }
 
 inline shared<context_state> share_context(cancel_source* given) noexcept {
@@ -142,7 +142,7 @@ struct scope_mirror final : cancel_scope::attachment {
 /// whose error is then `std::errc::operation_canceled` or `std::errc::timed_out`. For a `recv` it
 /// may also be `errc::closed`.
 template <class X>
-  requires detail::awaitable<std::decay_t<X>>
+  requires detail::awaitable<X>
 auto with(context limit, X&& awaited) {
   return detail::run_limited<std::decay_t<X>>(std::move(limit), detail::never,
                                               std::forward<X>(awaited));
@@ -150,7 +150,7 @@ auto with(context limit, X&& awaited) {
 
 /// The same, with `span` from this call as the limit.
 template <class Rep, class Period, class X>
-  requires detail::awaitable<std::decay_t<X>>
+  requires detail::awaitable<X>
 auto timeout(std::chrono::duration<Rep, Period> span, X&& awaited) {
   return detail::run_limited<std::decay_t<X>>({}, detail::deadline_after(span),
                                               std::forward<X>(awaited));
@@ -158,7 +158,7 @@ auto timeout(std::chrono::duration<Rep, Period> span, X&& awaited) {
 
 /// Runs `awaited` out of reach of the contexts around it, so that clean-up can finish.
 template <class X>
-  requires detail::awaitable<std::decay_t<X>>
+  requires detail::awaitable<X>
 auto shield(X&& awaited) {
   return detail::run_shielded<std::decay_t<X>>(std::forward<X>(awaited));
 }
