@@ -87,19 +87,24 @@ class [[nodiscard(
       : state_(std::move(state)) {}
 
   /// Waits until it has ended, without taking its outcome.
-  detail::end_wait done() const noexcept { return detail::end_wait(state_->running); }
+  detail::end_wait done() const { return detail::end_wait(state().running); }
 
   /// `co_await` for a plain thread.
   T blocking_get() const {  // NOLINT(*-nodiscard): may only wait
-    return detail::wait_on_thread(detail::value_wait<T>(*state_),
+    return detail::wait_on_thread(detail::value_wait<T>(state()),
                                   "goro: a blocking join inside a goroutine: write co_await");
   }
 
-  [[nodiscard]] auto goro_awaiter() const noexcept {
-    return detail::owning_awaiter<detail::value_wait<T>>(*state_);
+  [[nodiscard]] auto goro_awaiter() const {
+    return detail::owning_awaiter<detail::value_wait<T>>(state());
   }
 
  private:
+  [[nodiscard]] detail::join_state<T>& state() const {
+    if (!state_) detail::throw_panic("goro: use of a join_handle that was moved from");
+    return *state_;
+  }
+
   detail::shared<detail::join_state<T>> state_;
 };
 
@@ -112,8 +117,8 @@ struct [[nodiscard(
     : join_handle<T> {
   using join_handle<T>::join_handle;
 
-  [[nodiscard]] auto goro_awaiter() const& noexcept { return join_handle<T>::goro_awaiter(); }
-  [[nodiscard]] auto goro_awaiter() && noexcept {
+  [[nodiscard]] auto goro_awaiter() const& { return join_handle<T>::goro_awaiter(); }
+  [[nodiscard]] auto goro_awaiter() && {
     static_assert(!AtRisk::value,
                   "GCC 12 destroys an owning lambda or aggregate twice when it is written inside a "
                   "co_await expression. Write auto h = goro::spawn(...); and then co_await h");

@@ -10,7 +10,7 @@ namespace goro {
 namespace detail {
 
 struct timer_state : pool::allocated, counted {
-  timer_state(nanos first, nanos every) noexcept : due(first), period(every) {}
+  explicit timer_state(nanos first) noexcept : due(first) {}
 
   /// True if a tick was still to be received.
   bool set(nanos first, nanos every) noexcept {
@@ -28,8 +28,15 @@ struct timer_state : pool::allocated, counted {
 
   spin_lock lock;
   hint<nanos> due;
-  nanos period;  ///< 0 for a single tick.
+  nanos period = 0;  ///< 0 for a single tick.
   wait_queue waiters;
+};
+
+/// A move of it is a copy, so no timer or ticker is ever left without a state.
+struct timer_handle : shared<timer_state> {
+  explicit timer_handle(nanos first) : shared(new timer_state(first)) {}
+  timer_handle(const timer_handle&) = default;
+  timer_handle& operator=(const timer_handle&) = default;
 };
 
 class [[GORO_AWAITABLE]] tick_wait : public operation, public selectable<tick_wait> {
@@ -74,7 +81,7 @@ class timer {
  public:
   template <class Rep, class Period>
   explicit timer(std::chrono::duration<Rep, Period> delay)
-      : state_(new detail::timer_state(detail::deadline_after(delay), 0)) {}
+      : state_(detail::deadline_after(delay)) {}
 
   /// Waits for the tick, and gives the time at which it was due. Only one wait gets it; the others,
   /// like waits on a stopped timer, go on until a `reset`.
@@ -91,7 +98,7 @@ class timer {
   // NOLINTEND(*-nodiscard)
 
  private:
-  detail::shared<detail::timer_state> state_;
+  detail::timer_handle state_;
 };
 
 /// A tick in every period. It keeps its phase, and drops the ticks that a slow receiver misses.
@@ -99,7 +106,7 @@ class ticker {
  public:
   template <class Rep, class Period>
   explicit ticker(std::chrono::duration<Rep, Period> period)
-      : state_(new detail::timer_state(detail::timer_state::stopped, 0)) {
+      : state_(detail::timer_state::stopped) {
     reset(period);
   }
 
@@ -117,7 +124,7 @@ class ticker {
   }
 
  private:
-  detail::shared<detail::timer_state> state_;
+  detail::timer_handle state_;
 };
 
 }  // namespace goro
