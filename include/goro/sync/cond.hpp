@@ -18,7 +18,7 @@ class cond {
   task<> wait(detail::lock_guard<Hold>& guard) {
     if (!guard) detail::throw_panic("goro: cond::wait needs a guard that holds its lock");
     detail::throw_if_cancelled(*detail::this_thread().current);
-    auto relock = uncancellable(guard.hold().again());
+    auto relock = detail::uncancellable(guard.hold().again());
     std::exception_ptr cancellation;
     try {
       co_await notification<detail::lock_guard<Hold>>(*this, guard);
@@ -50,12 +50,6 @@ class cond {
   }
 
  private:
-  template <class Op>
-  struct uncancellable : Op {
-    static constexpr bool is_join = true;
-    explicit uncancellable(Op op) noexcept : Op(op) {}
-  };
-
   template <class Guard>
   class notification : public detail::operation {
    public:

@@ -97,8 +97,9 @@ class range_workers {
  private:
   task<result<>> work(group& team) {
     for (;;) {
-      mutex::guard guard = co_await turn_.lock();
+      mutex::guard guard = co_await uncancellable(turn_.lock());
       if (next_ == end_) co_return {};
+      throw_if_cancelled(*this_thread().current);
       const auto item = next_++;
       hire(team);
       guard.unlock();

@@ -39,6 +39,13 @@ struct operation : waiter {
 template <class Op>
 concept is_operation = std::derived_from<std::remove_cvref_t<Op>, operation>;
 
+/// The same wait, out of reach of the goroutine's scope.
+template <class Op>
+struct uncancellable : Op {
+  static constexpr bool is_join = true;
+  explicit uncancellable(Op op) noexcept : Op(op) {}
+};
+
 /// Polls, and records the outcome unless it is `pending`. An exception becomes `threw`.
 template <class Op>
 bool took_effect(Op& op, g_list& woken) noexcept {
