@@ -109,7 +109,7 @@ TEST_CASE("an owner and its thieves take each goroutine exactly once") {
     for (run_queue own; !stop.stop_requested();) {
       records.note(own.steal_from(queue));
       while (!own.empty()) records.note(own.pop());
-      records.note(queue.take_next());
+      records.note(queue.steal_next());
     }
   };
   {

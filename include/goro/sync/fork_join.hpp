@@ -36,13 +36,14 @@ class fork_join : fork_job, public family {
     [[nodiscard]] call goro_awaiter() const noexcept { return *this; }
     static bool await_ready() noexcept { return false; }
 
-    void await_suspend(std::coroutine_handle<>,
+    bool await_suspend(std::coroutine_handle<>,
                        std::source_location where = std::source_location::current()) noexcept {
       thread_state& thread = this_thread();
       frame& callee = job_.start(index_);
       callee.stops_exit = true;
       enter_frame(*thread.current, callee, where);
       if (index_ == 0 && job_.count > 1) offer_rest(*this);
+      return thread.next != step::resume || !run_entered(*thread.current, thread);
     }
 
     void await_resume() const noexcept { job_.settle(index_); }

@@ -42,11 +42,21 @@ concept awaitable = is_operation<Awaitable> ||
 template <awaitable Awaitable>
 using await_result = decltype(make_awaiter(std::declval<Awaitable>()).await_resume());
 
-/// Suspends the running frame at `where`, and has the scheduler loop run `callee` on top of it.
+/// Suspends the running frame at `where`, and puts `callee` on top of it.
 inline void enter_frame(goroutine& g, frame& callee, std::source_location where) noexcept {
   g.top->where = where;
   callee.caller->parent = g.top;
   g.push(callee);
+}
+
+/// Runs the frame that was just entered, if there is room on the native stack. True if it has
+/// returned. If not, the caller suspends too, and the scheduler loop takes over.
+inline bool run_entered(goroutine& g, thread_state& thread) noexcept {
+  if (stack_address() < thread.stack_floor || thread.spend_budget()) [[unlikely]] return false;
+  frame& callee = *g.top;
+  const frame* const caller = callee.caller->parent;
+  callee.resume();
+  return g.top == caller;
 }
 
 template <class T>
@@ -56,15 +66,16 @@ class call_awaiter : call_of<T> {
 
   static bool await_ready() noexcept { return false; }
 
-  void await_suspend(std::coroutine_handle<>,
+  bool await_suspend(std::coroutine_handle<>,
                      std::source_location where = std::source_location::current()) {
-    const thread_state& thread = this_thread();
+    thread_state& thread = this_thread();
     goroutine& g = *thread.current;
     if (g.stack_granules + callee_.unstarted().granules > thread.sched->max_stack_granules)
         [[unlikely]] {
       throw_panic<stack_overflow>("goro: stack overflow: a goroutine outgrew options::max_stack");
     }
     enter_frame(g, callee_.start(this), where);
+    return !run_entered(g, thread);
   }
 
   T await_resume() { return this->take(); }

@@ -11,7 +11,7 @@
 #pragma once
 
 #include <goro/base/config.hpp>
-#include <goro/detail/os/atomic.hpp>
+#include <goro/detail/core/bias.hpp>
 
 #include <array>
 #include <cstdint>
@@ -35,7 +35,7 @@ enum class lease_state : std::uint8_t {
 /// What the scheduler loop is to do once the running frame has suspended.
 enum class step : std::uint8_t {
   resume,       ///< Run the top frame: a task was called, or has returned.
-  park,         ///< The G waits in one queue. Release `held_lock`, if any.
+  park,         ///< The G waits in one queue. Release `held_lock`, or else a biased lock.
   park_shared,  ///< The G waits in several places, and its claim word decides.
   reschedule,   ///< Let the scheduler look around; the G goes on unless its turn is over.
   yield,        ///< Put the G behind the others.
@@ -65,6 +65,9 @@ struct thread_state {
   int budget = 0;  ///< Awaits left before the scheduler loop looks around.
   goroutine* current = nullptr;
   spin_lock* held_lock = nullptr;
+  bias_slot* bias = the_bias_slots.data();
+  nanos friction = 0;  ///< An estimate of the time lost to locks that other cores use.
+  std::uintptr_t stack_floor = 0;  ///< Below this address, a task is not called on the native stack.
   processor* proc = nullptr;  ///< The P that the thread holds, or held last.
   scheduler* sched = nullptr;
   machine* self = nullptr;
@@ -118,6 +121,10 @@ GORO_SHARED inline constinit thread_local thread_state the_thread_state;
 #else
 inline thread_state& this_thread() noexcept { return the_thread_state; }
 #endif
+
+[[gnu::always_inline]] inline std::uintptr_t stack_address() noexcept {
+  return reinterpret_cast<std::uintptr_t>(__builtin_dwarf_cfa());
+}
 
 /// While one lives, the thread keeps its P and is not paused. Spin locks are taken only inside one.
 class runtime_section {

@@ -1,7 +1,7 @@
 // Running one goroutine until it needs the scheduler.
 //
-// Every frame is resumed from this loop, calls and returns included, so the native stack stays flat
-// without relying on tail calls. An awaiter only records what the G wants; nothing is published
+// A task calls another on the native stack only down to `stack_floor`. Past that, and after any
+// suspension, frames are resumed from this loop, so no depth of calls relies on tail calls. An awaiter only records what the G wants; nothing is published
 // until `resume` has returned and the frame is at rest.
 #pragma once
 
@@ -53,7 +53,7 @@ inline stop_cause execute(goroutine& g, thread_state& thread, bool& had_scope) n
   thread.current = nullptr;
   if (thread.next == step::park) [[likely]] {
     g.state = g_state::waiting;
-    if (thread.held_lock) thread.held_lock->unlock();
+    release_parking_lock(thread);
     return stop_cause::parked;
   }
   if (thread.next == step::finish) return stop_cause::finished;

@@ -5,9 +5,14 @@
 //
 //   tail_   released by the owner after it fills a slot, acquired by thieves before they read it
 //   head_   released by a consumer after it reads slots, acquired by the owner before it reuses them
+//
+// Thieves also take a lock, which the owner never waits for. While it is biased to the owner, no
+// thief is at work, and plain stores do in place of the owner's read-modify-writes.
 #pragma once
 
 #include <goro/detail/core/goroutine.hpp>
+
+#include <mutex>
 
 namespace goro::detail {
 
@@ -32,11 +37,19 @@ class run_queue {
     return true;
   }
 
+  /// Owner only. Bids for the bias, and ends an earlier owner's.
+  void settle_in(thread_state& thread) noexcept { const operation_guard passing(&thieves_, thread); }
+
   /// Owner only.
-  goroutine* pop() noexcept {
+  goroutine* pop(const thread_state& thread = this_thread()) noexcept {
     const std::uint32_t tail = tail_.load(relaxed);
     for (std::uint32_t head = head_.load(acquire); head != tail;) {
       goroutine* const g = slot(head).load(relaxed);
+      if (thieves_.try_biased(thread)) {
+        head_.store(head + 1, release);
+        thread.bias->leave();
+        return g;
+      }
       if (head_.compare_exchange_weak(head, head + 1, acq_rel, acquire)) return g;
     }
     return nullptr;
@@ -57,6 +70,8 @@ class run_queue {
 
   /// Owner only, with an empty ring. Moves half of `victim`'s here, and gives one of them to run.
   goroutine* steal_from(run_queue& victim) noexcept {
+    if (victim.size() == 0) return nullptr;
+    const thief_guard guard(victim.thieves_);
     const std::uint32_t tail = tail_.load(relaxed);
     for (;;) {
       std::uint32_t head = victim.head_.load(acquire);
@@ -76,20 +91,45 @@ class run_queue {
   }
 
   /// Owner only. Gives the G that was there. Nobody else fills the slot, so an empty one needs no
-  /// exchange. The release pairs with a thief's `take_next`.
-  [[nodiscard]] goroutine* put_next(goroutine& g) noexcept {
-    if (has_next()) return next_.exchange(&g, release);
+  /// exchange. The release pairs with a thief's `steal_next`.
+  [[nodiscard]] goroutine* put_next(goroutine& g, const thread_state& thread = this_thread()) noexcept {
+    if (has_next()) return swap_next(&g, thread);
     next_.store(&g, release);
     return nullptr;
   }
 
-  /// Owner or thief.
-  goroutine* take_next() noexcept { return has_next() ? next_.exchange(nullptr, acquire) : nullptr; }
+  /// Owner only.
+  goroutine* take_next(const thread_state& thread = this_thread()) noexcept {
+    return has_next() ? swap_next(nullptr, thread) : nullptr;
+  }
+
+  goroutine* steal_next() noexcept {
+    const thief_guard guard(thieves_);
+    return next_.exchange(nullptr, acquire);
+  }
+
+  /// For telling whether the goroutines that were queued at one time have all left by another.
+  [[nodiscard]] std::uint32_t arrivals() const noexcept { return tail_.load(relaxed); }
+  [[nodiscard]] bool still_holds(std::uint32_t arrivals) const noexcept {
+    return static_cast<std::int32_t>(arrivals - head_.load(relaxed)) > 0;
+  }
 
  private:
+  /// The real lock, which never gives its holder the bias.
+  using thief_guard = std::lock_guard<spin_lock>;
+
+  goroutine* swap_next(goroutine* g, const thread_state& thread) noexcept {
+    if (!thieves_.try_biased(thread)) return next_.exchange(g, acq_rel);
+    goroutine* const before = next_.load(relaxed);
+    next_.store(g, release);
+    thread.bias->leave();
+    return before;
+  }
+
   atomic<goroutine*>& slot(std::uint32_t position) noexcept { return slots_[position % capacity]; }
 
   atomic<goroutine*> next_{nullptr};
+  spin_lock thieves_;
   alignas(cache_line) atomic<std::uint32_t> head_{0};
   atomic<std::uint32_t> tail_{0};
   alignas(cache_line) std::array<atomic<goroutine*>, capacity> slots_{};

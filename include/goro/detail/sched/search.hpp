@@ -1,5 +1,9 @@
 // What a P does when it has nothing of its own to run: steal for a while, then sleep.
 // idle_set.hpp says why no wake-up is lost.
+//
+// Stealing does not always pay. Goroutines that do little but talk to each other run faster on one
+// core than on two. A P that has lost a third of its time to other cores' locks turns patient for a
+// while: it naps between looks, and takes only what has been kept waiting for a whole nap.
 #pragma once
 
 #include <goro/detail/sched/wake.hpp>
@@ -13,6 +17,7 @@ class searcher {
   /// Looks through the other Ps until it has a goroutine, `interrupted()` or its time is up.
   template <class Interrupted>
   goroutine* search(processor& p, Interrupted interrupted) noexcept {
+    review(now());
     if (!searching_) {
       // More searchers than half the working Ps, or than the CPUs left over, only get in the way.
       const idle_set::counts counts = host_.idle.glance();
@@ -21,6 +26,7 @@ class searcher {
       host_.idle.begin_search();
       searching_ = true;
     }
+    if (patient_) return steal_neglected(p);
     const bool one_pass = napped_ || host_.idle.glance().working() >= host_.cpus;
     for (const nanos give_up = now() + spin_time;;) {
       if (goroutine* const g = steal(p)) return g;
@@ -36,8 +42,14 @@ class searcher {
     if (searching_) [[unlikely]] pass_on_search();
   }
 
+  /// Called when a search, or a sleep, has ended in work.
+  void resume_work(nanos time) noexcept {
+    if (busy_since_ == never) busy_since_ = time;
+  }
+
   /// Sleeps until there may be something to do. Goroutines that I/O woke are added to `woken`.
   void sleep(processor& p, g_list& woken) noexcept {
+    if (patient_ && searching_ && host_.idle.glance().working() > 0) return nap_patiently(p, woken);
     const bool quiet = napped_ && count_handovers() == handovers_seen_;
     const idle_set::duty duty = host_.idle.enter(p, std::exchange(searching_, false), !quiet);
     if (duty == idle_set::duty::last_look) heavy_barrier();
@@ -77,6 +89,40 @@ class searcher {
   /// A hand-over that its own P has not got to in this long is worth moving to another core.
   static constexpr nanos stale_after = 1500;
 
+  static constexpr nanos review_period = 100 * microsecond, patience = 4 * millisecond;
+  static constexpr nanos patient_nap = 100 * microsecond;
+
+  /// Ends a stretch of work, and now and then judges whether the last few were worth it.
+  void review(nanos time) noexcept {
+    if (busy_since_ != never) busy_ += time - std::exchange(busy_since_, never);
+    if (busy_ >= review_period) {
+      const bool wasteful = 3 * std::exchange(thread_.friction, 0) > std::exchange(busy_, 0);
+      patient_until_ = wasteful ? time + patience : 0;
+    }
+    patient_ = time < patient_until_;
+  }
+
+  /// It stays a searcher, so that the others wake nobody for work that it will look at.
+  void nap_patiently(processor& p, g_list& woken) noexcept {
+    for (const auto& other : host_.processors()) {
+      other->arrivals_seen = other->queue.arrivals();
+      other->handovers_seen = std::uint32_t{other->handovers};
+    }
+    doze(p, std::min(p.timers.earliest(), now() + patient_nap), woken);
+    watched_ = true;
+  }
+
+  goroutine* steal_neglected(processor& p) noexcept {
+    if (!std::exchange(watched_, false)) return nullptr;
+    return each_victim(p, [&](processor& victim) {
+      if (victim.queue.still_holds(victim.arrivals_seen)) return p.queue.steal_from(victim.queue);
+      if (victim.handovers == victim.handovers_seen && victim.queue.has_next()) {
+        return victim.queue.steal_next();
+      }
+      return victim.forks.promote_oldest();
+    });
+  }
+
   static void spin_for(nanos span) noexcept {
     for (const nanos until = now() + span; now() < until;) cpu_relax();
   }
@@ -102,19 +148,23 @@ class searcher {
     }
   }
 
-  /// One pass over the other Ps, from a random one: for surplus first, then for stale hand-overs.
-  goroutine* steal(processor& p) noexcept {
+  /// One pass over the other Ps, from a random one.
+  template <class Take>
+  goroutine* each_victim(const processor& p, Take take) noexcept {
     const auto all = host_.processors();
     const std::size_t start = thread_.random_below(all.size());
-    const auto each_victim = [&](auto take) -> goroutine* {
-      for (std::size_t step = 0; step < all.size(); ++step) {
-        processor& victim = *all[(start + step) % all.size()];
-        if (goroutine* const g = &victim == &p ? nullptr : take(victim)) return g;
-      }
-      return nullptr;
-    };
-    goroutine* const g = each_victim([&](processor& victim) { return p.queue.steal_from(victim.queue); });
-    return g ? g : each_victim(steal_stale);
+    for (std::size_t step = 0; step < all.size(); ++step) {
+      processor& victim = *all[(start + step) % all.size()];
+      if (goroutine* const g = &victim == &p ? nullptr : take(victim)) return g;
+    }
+    return nullptr;
+  }
+
+  /// Surplus first, then stale hand-overs.
+  goroutine* steal(processor& p) noexcept {
+    const auto surplus = [&](processor& victim) { return p.queue.steal_from(victim.queue); };
+    goroutine* const g = each_victim(p, surplus);
+    return g ? g : each_victim(p, steal_stale);
   }
 
   static goroutine* steal_stale(processor& victim) noexcept {
@@ -125,7 +175,7 @@ class searcher {
     if (victim.forks.oldest_epoch() == epoch) {
       if (goroutine* const g = victim.forks.promote_oldest()) return g;
     }
-    return had_next && victim.handovers == handovers ? victim.queue.take_next() : nullptr;
+    return had_next && victim.handovers == handovers ? victim.queue.steal_next() : nullptr;
   }
 
   [[nodiscard]] bool sees_work(idle_set::duty duty) const noexcept {
@@ -148,6 +198,10 @@ class searcher {
   bool napped_ = false;  ///< Its last sleep was a watcher's nap, and ran its course.
   nanos nap_ = first_nap;
   std::uint32_t handovers_seen_ = 0;
+
+  nanos busy_since_ = never, busy_ = 0, patient_until_ = 0;
+  bool patient_ = false;
+  bool watched_ = false;  ///< A patient nap has passed since the other Ps were noted.
 };
 
 }  // namespace goro::detail

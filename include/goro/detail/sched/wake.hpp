@@ -66,8 +66,9 @@ inline void push_local(scheduler& host, processor& p, goroutine& g) noexcept {
 }
 
 /// Makes a goroutine the next to run on the caller's own P.
-inline void push_next(scheduler& host, processor& p, goroutine& g) noexcept {
-  if (goroutine* const ousted = p.queue.put_next(g)) {
+inline void push_next(const thread_state& thread, processor& p, goroutine& g) noexcept {
+  scheduler& host = *thread.sched;
+  if (goroutine* const ousted = p.queue.put_next(g, thread)) {
     push_local(host, p, *ousted);
     announce_surplus(host);
   } else {
@@ -98,7 +99,7 @@ inline bool release_claimed(goroutine& g, const thread_state& thread) noexcept {
     if (!p) [[unlikely]] {
       inject(*g);
     } else if (alone) {
-      push_next(*thread.sched, *p, *g);
+      push_next(thread, *p, *g);
     } else {
       push_local(*thread.sched, *p, *g);
       announce_surplus(*thread.sched);
@@ -128,7 +129,7 @@ inline void launch(goroutine& g, thread_state& thread) noexcept {
   processor* const p = &host == thread.sched ? thread.usable_processor() : nullptr;
   count_start(host, p);
   if (p) [[likely]] {
-    push_next(host, *p, g);
+    push_next(thread, *p, g);
   } else {
     inject(g);
   }

@@ -29,6 +29,7 @@ class worker {
     thread.sched = &host;
     thread.self = &m;
     thread.random_state = static_cast<std::uint64_t>(now()) ^ reinterpret_cast<std::uintptr_t>(&m);
+    thread.stack_floor = stack_address() - native_call_room;
     m.state = &thread;
     m.probe.emplace(host.settings.preempt_signal, preemption::tag());
     {
@@ -42,6 +43,9 @@ class worker {
   }
 
  private:
+  /// How much of the thread's stack nested task calls may use.
+  static constexpr std::uintptr_t native_call_room = std::uintptr_t{32} << 10;
+
   worker(scheduler& host, thread_state& thread) noexcept
       : host_(host), thread_(thread), searcher_(host, thread) {}
 
@@ -49,11 +53,13 @@ class worker {
     while (m.bell.wait() && m.given) {
       p_ = std::exchange(m.given, nullptr);
       hold(thread_, *p_, lease_state::held);
+      thread_.bias = &claim_bias_slot();
       pacer_.begin_turn();
       checkpoint();
       while (p_) {
         if (goroutine* const g = next_goroutine()) run(*g);
       }
+      std::exchange(thread_.bias, the_bias_slots.data())->give_up();
       pool::drain_caches(thread_);
       ask_for_prompt_wake_ups();  // A spare is woken to relieve a thread that is using a CPU.
       if (!become_spare(m)) return;
@@ -74,9 +80,9 @@ class worker {
   goroutine* next_goroutine() noexcept {
     if (--thread_.budget < 0) [[unlikely]] checkpoint();
     if (!interrupted_) [[likely]] {
-      if (goroutine* const g = p_->queue.take_next()) return g;
+      if (goroutine* const g = p_->queue.take_next(thread_)) return g;
       pacer_.begin_turn();
-      if (goroutine* const g = p_->queue.pop()) return g;
+      if (goroutine* const g = p_->queue.pop(thread_)) return g;
     }
     return find_work();
   }
@@ -166,6 +172,8 @@ class worker {
     const bool turn_over = pacer_.record(time - p.checked_at);
     thread_.budget = pacer_.budget();
     p.checked_at = time;
+    thread_.bias->renew(time, millisecond * host_.procs);
+    p.queue.settle_in(thread_);
     if (turn_over) adopt(p.queue.take_next());
 
     poll(time, !turn_over);
@@ -240,6 +248,7 @@ class worker {
       if (g) {
         searcher_.stop_searching();
         p_->checked_at = now();
+        searcher_.resume_work(p_->checked_at);
         return g;
       }
       // Only once: a ring may flag work that is another thread's to finish, however long it takes.

@@ -119,12 +119,12 @@ class operation_awaiter : public basic_awaiter<operation_awaiter<Op>, Op::timed>
     g_list woken;
     bool over = false;
     {
-      operation_guard guard(op_.lock());
+      operation_guard guard(op_.lock(), thread);
       over = took_effect(op_, woken);
       if (!over && !has_deadline()) {
         g.claim.store(claim_bit::parked, relaxed);  // The unlock releases it to the waker.
         enlist(op_, g, true);
-        thread.held_lock = guard.detach();
+        guard.keep_until_parked(thread);
         thread.next = step::park;
         if constexpr (Op::retries) this->suspend(thread, step::park, retry_if_told);
         return false;

@@ -70,7 +70,7 @@ class choice {
     verdict won;
     cases_.each([&](auto& op, std::size_t index) {
       if (op.outcome == outcome::pending) {
-        const operation_guard guard(op.lock());
+        const operation_guard guard(op.lock(), thread_);
         op.delist(woken_);
       } else if (op.outcome != outcome::retry) {
         won = {op.outcome, index};
@@ -87,7 +87,7 @@ class choice {
 
   template <class Op>
   outcome poll_alone(Op& op) noexcept {
-    const operation_guard guard(op.lock());
+    const operation_guard guard(op.lock(), thread_);
     return poll(op);
   }
 
@@ -106,7 +106,7 @@ class choice {
     verdict ended{outcome::cancelled};
     cases_.each([&]<class Op>(Op& op, [[maybe_unused]] std::size_t index) {
       if constexpr (Op::interruptible) {
-        const operation_guard guard(op.lock());
+        const operation_guard guard(op.lock(), thread_);
         op.interrupt(error_for(scope.reason()), woken_);
         ended = {};
       } else if constexpr (Op::reports_cancellation) {
@@ -175,12 +175,13 @@ class choice {
     if (count == 2) {
       if (lower(room[1], room[0])) std::swap(room[0], room[1]);
     } else if (count > 2) {
-      std::sort(room.data(), room.data() + count, lower);
+      std::make_heap(room.data(), room.data() + count, lower);
+      std::sort_heap(room.data(), room.data() + count, lower);
     }
     std::size_t distinct = 0;
     for (const case_slot next : room.first(count)) {
       if (distinct > 0 && room[distinct - 1].lock == next.lock) continue;
-      next.lock->lock();
+      next.lock->lock(thread_);
       room[distinct++] = next;
     }
     return room.first(distinct);

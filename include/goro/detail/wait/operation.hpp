@@ -68,27 +68,6 @@ void enlist(Op& op, goroutine& g, bool exclusive) noexcept {
   op.enlist();
 }
 
-/// Holds an operation's lock, if it has one. The caller is inside a runtime section.
-class operation_guard {
- public:
-  explicit operation_guard(spin_lock* lock) noexcept : lock_(lock) {
-    if (lock_) [[likely]]
-      lock_->lock();
-  }
-  operation_guard(const operation_guard&) = delete;
-  operation_guard& operator=(const operation_guard&) = delete;
-  ~operation_guard() {
-    if (lock_) [[likely]]
-      lock_->unlock();
-  }
-
-  /// Leaves the lock held.
-  spin_lock* detach() noexcept { return std::exchange(lock_, nullptr); }
-
- private:
-  spin_lock* lock_;
-};
-
 /// Why the running goroutine's scope ended.
 inline std::error_code cancellation_error() noexcept {
   return error_for(this_thread().current->scope->reason());
