@@ -5,11 +5,18 @@ test_files = [
   'sched/preemption_test.cpp',
   'sched/queues_test.cpp',
   'sched/scheduler_test.cpp',
+  'sync/channel_test.cpp',
+  'sync/context_test.cpp',
+  'sync/group_test.cpp',
+  'sync/locks_test.cpp',
+  'sync/select_test.cpp',
+  'sync/time_test.cpp',
   'task/task_test.cpp',
 ]
 
 # These run once on each backend.
 io_test_files = [
+  'sync/cancel_race_test.cpp',
 ]
 
 # The suffix of a test's name, and its environment.

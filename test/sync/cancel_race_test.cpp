@@ -1,0 +1,516 @@
+// Races every kind of wait against cancel, deadline and close.
+//
+// In each round three goroutines wait, and one unit of what they want is supplied. Two of them are
+// limited, and one that gets the unit has it replaced. The third is patient, so a unit or a wake-up
+// that is lost leaves it waiting for ever. Then the kind's audit accounts for everything.
+#include "fixtures.hpp"
+
+#include <sys/socket.h>
+
+#include <array>
+#include <cstring>
+#include <set>
+
+using namespace std::chrono_literals;
+using goro::task;
+
+namespace {
+
+constexpr int waiters = 3;
+using box = std::unique_ptr<int>;
+
+/// A kind adds `wait(waiter)`, and `close()` if it has one.
+struct kind {
+  static constexpr int rounds = 96;
+  static task<> open() { co_return; }
+  static task<> supply() { co_return; }
+  static void ended(int /*waiter*/, const auto& /*outcome*/) {}
+
+  task<> audit(int succeeded) const {
+    EXPECT_EQ(effects, succeeded);
+    co_return;
+  }
+  auto count_effect() {
+    return [this] { ++effects; };
+  }
+  bool is_first_supply() { return supplies++ == 0; }
+
+  std::atomic<int> effects = 0, supplies = 0;
+};
+
+template <int Capacity>
+struct receiving : kind {
+  auto wait(int) {
+    return c.recv().then([this](std::optional<box> value) {
+      ++effects;
+      if (value) balance -= **value;
+    });
+  }
+  task<> supply() {
+    const int number = 1 << supplies++;
+    box value = std::make_unique<int>(number);
+    co_await c.send(std::move(value));
+    balance += number;
+  }
+  void close() const { c.close(); }
+  task<> audit(int succeeded) {
+    while (auto left = c.try_recv()) balance -= **left;
+    EXPECT_EQ(balance, 0);
+    return kind::audit(succeeded);
+  }
+
+  goro::chan<box> c{Capacity};
+  std::atomic<int> balance = 0;
+};
+
+template <int Capacity>
+struct sending : kind {
+  sending() {
+    for (int i = 0; i < waiters; ++i) values.at(i) = std::make_unique<int>(i);
+    while (c.try_send(box())) {}
+  }
+  auto wait(int waiter) { return c.send(std::move(values.at(waiter))); }
+  task<> supply() {
+    if (auto value = co_await c.recv()) note(*value);
+  }
+  void close() const { c.close(); }
+  void note(const box& value) {
+    if (value) somewhere.mark(*value);
+  }
+  task<> audit(int succeeded) {
+    while (auto left = c.try_recv()) note(*left);
+    for (const box& kept : values) note(kept);
+    EXPECT_EQ(somewhere.lost_or_doubled(), 0);
+    EXPECT_EQ(std::ranges::count(values, box()), succeeded);
+    co_return;
+  }
+
+  goro::chan<box> c{Capacity};
+  std::array<box, waiters> values;
+  test::ledger somewhere{waiters};
+};
+
+template <class Kind>
+struct selecting : Kind {
+  auto wait(int waiter) { return goro::select(idle.recv(), Kind::wait(waiter), goro::sleep(1h)); }
+  goro::chan<int> idle;
+};
+
+struct sleeping : kind {
+  auto wait(int waiter) {
+    const auto due = goro::clock::now() + waiter * 40us;
+    return goro::sleep_until(due).then([this, due] { effects += goro::clock::now() >= due; });
+  }
+};
+
+struct timing : kind {
+  auto wait(int) const { return t.wait(); }
+  task<> supply() {
+    ++supplies;
+    t.reset(20us);
+    co_return;
+  }
+  task<> audit(int succeeded) const {
+    EXPECT_EQ(succeeded + (t.stop() ? 1 : 0), supplies);
+    co_return;
+  }
+
+  goro::timer t{1h};
+};
+
+struct ticking : kind {
+  auto wait(int) {
+    return k.tick().then([this](goro::clock::time_point tick) {
+      const std::lock_guard lock(mutex);
+      effects += ticks.insert(tick).second;
+    });
+  }
+
+  goro::ticker k{50us};
+  std::mutex mutex;
+  std::set<goro::clock::time_point> ticks;
+};
+
+struct watching_a_context : kind {
+  auto wait(int) {
+    return watched.done().then([this] { effects += watched.err() ? 1 : 0; });
+  }
+  task<> supply() const {
+    watched.cancel();
+    co_return;
+  }
+
+  goro::cancel_context watched = goro::context().with_cancel();
+};
+
+struct joining_a_group : kind {
+  joining_a_group() { work.add(1); }
+  auto wait(int) { return goro::select(work.wait().then(count_effect())); }
+  task<> supply() {
+    if (is_first_supply()) work.done();
+    co_return;
+  }
+
+  goro::wait_group work;
+};
+
+struct joining_a_handle : kind {
+  auto wait(int) const { return handle; }
+  void ended(int, const auto& outcome) { effects += outcome && finished; }
+  task<> supply() {
+    if (is_first_supply()) gate.close();
+    co_return;
+  }
+
+  goro::chan<> gate;
+  bool finished = false;
+  goro::join_handle<> handle = goro::spawn([this]() -> task<> {
+    (void)co_await gate.recv();
+    finished = true;
+  });
+};
+
+template <class Mutex>
+struct locking : kind {
+  auto wait(int) { return m.with_lock(count_effect()); }
+  task<> supply() {
+    if (is_first_supply()) held.unlock();
+    co_return;
+  }
+  task<> audit(int succeeded) {
+    EXPECT(m.try_lock());
+    return kind::audit(succeeded);
+  }
+
+  Mutex m;
+  typename Mutex::guard held = m.try_lock().value();
+};
+
+/// A reader is held throughout, so only the writers' giving up lets the patient reader in.
+struct reading_behind_writers : kind {
+  task<> wait(int waiter) {
+    if (waiter == 0) {
+      co_await rw.with_lock_shared(count_effect());
+    } else {
+      co_await rw.with_lock(count_effect());
+    }
+  }
+  task<> audit(int succeeded) {
+    EXPECT_EQ(succeeded, 1);
+    held.unlock();
+    EXPECT(rw.try_lock());
+    return kind::audit(succeeded);
+  }
+
+  goro::rw_mutex rw;
+  goro::rw_mutex::shared_guard held = rw.try_lock_shared().value();
+};
+
+struct acquiring : kind {
+  acquiring() { EXPECT(permits.try_acquire(2)); }
+  auto wait(int) { return permits.acquire(2); }
+  task<> supply() {
+    permits.release(1);
+    permits.release(1);
+    co_return;
+  }
+  task<> audit(int) {
+    EXPECT(!permits.try_acquire(2));  // The patient waiter has two of the three.
+    permits.release(2);
+    EXPECT(permits.try_acquire(3));
+    co_return;
+  }
+
+  goro::semaphore permits{3};
+};
+
+struct awaiting_a_cond : kind {
+  task<> wait(int) {
+    auto guard = co_await m.lock();
+    co_await changed.wait(guard, [this] { return supplies > effects; });
+    ++effects;
+  }
+  task<> supply() {
+    co_await m.with_lock([this] { ++supplies; });
+    changed.notify_one();
+  }
+
+  goro::mutex m;
+  goro::cond changed;
+};
+
+struct calling_once : kind {
+  task<> wait(int) {
+    co_await once.call([this]() -> task<> {
+      (void)co_await gate.recv();
+      ++runs;
+    });
+    effects += runs;
+  }
+  task<> supply() {
+    if (is_first_supply()) gate.close();
+    co_return;
+  }
+
+  goro::once once;
+  goro::chan<> gate;
+  int runs = 0;
+};
+
+struct listening : kind {
+  static constexpr int rounds = 48;
+  task<goro::result<goro::net::tcp_stream>> dial() const {
+    return goro::shield(goro::net::dial(address));
+  }
+
+  goro::net::tcp_listener listener = goro::net::listen("127.0.0.1:0").value();
+  goro::net::address address = listener.local_address();
+};
+
+struct accepting : listening {
+  auto wait(int) const { return listener.accept(); }
+  void ended(int waiter, const goro::result<goro::net::tcp_stream>& outcome) {
+    if (outcome) served.at(waiter) = *outcome;
+  }
+  task<> supply() {
+    const auto client = co_await dial();
+    if (client) clients.at(supplies++) = *client;
+  }
+  void close() const { listener.close(); }
+
+  /// Every client is either greeted or dropped. One whose descriptor leaked would be neither.
+  task<> audit(int succeeded) {
+    close();
+    for (const auto& stream : served) {
+      if (stream) (co_await stream->write("!")).value();
+    }
+    std::array<char, 1> greeting{};
+    for (int i = 0; i < supplies; ++i) {
+      if (co_await clients.at(i)->read(greeting)) ++effects;
+    }
+    EXPECT_EQ(effects, succeeded);
+  }
+
+  std::array<std::optional<goro::net::tcp_stream>, waiters> served, clients;
+};
+
+struct connected : listening {
+  task<> open() {
+    far = (co_await dial()).value();
+    near = (co_await listener.accept()).value();
+  }
+  void close() const { near->close(); }
+
+  std::optional<goro::net::tcp_stream> near, far;
+};
+
+struct polling : connected {
+  auto wait(int) const { return near->readable(); }
+  void ended(int, const goro::result<>& outcome) { effects += outcome && supplies > 0; }
+  task<> supply() {
+    ++supplies;
+    (void)co_await far->write("!");
+  }
+};
+
+struct reading : connected {
+  task<> open() {
+    co_await connected::open();
+    spare = dup(near->native_handle());  // Through which the audit reads what is left.
+  }
+  auto wait(int waiter) { return near->read(std::span(&buffers.at(waiter), 1)); }
+  void ended(int waiter, const goro::result<std::size_t>& outcome) {
+    if (outcome) balance -= buffers.at(waiter);
+    buffers.at(waiter) = 0;  // A late write by the kernel would show.
+  }
+  task<> supply() {
+    const std::array byte{static_cast<char>(1 << supplies++)};
+    if (co_await far->write(byte)) balance += byte[0];
+  }
+  task<> audit(int) {
+    far->close();
+    for (char byte = 0;;) {
+      const ssize_t count = recv(spare, &byte, 1, MSG_DONTWAIT);
+      if (count == 0 || (count < 0 && errno != EAGAIN)) break;
+      if (count == 1) balance -= byte;
+      co_await goro::yield();
+    }
+    ::close(spare);
+    EXPECT_EQ(balance, 0);
+    EXPECT_EQ(std::ranges::count(buffers, 0), waiters);
+  }
+
+  int spare = -1;
+  std::array<char, waiters> buffers{};
+  std::atomic<int> balance = 0;
+};
+
+/// Each waiter writes its own letter, more times than the kernel will buffer.
+struct writing : connected {
+  static constexpr int rounds = 24;
+
+  task<> open() {
+    co_await connected::open();
+    const int small = 65'536;
+    setsockopt(near->native_handle(), SOL_SOCKET, SO_SNDBUF, &small, sizeof small);
+  }
+  auto wait(int waiter) const {
+    static const std::array<std::string, waiters> texts{
+        std::string(400'000, 'a'), std::string(400'000, 'b'), std::string(400'000, 'c')};
+    return near->write(texts.at(waiter));
+  }
+  void ended(int waiter, const goro::io_result& outcome) {
+    EXPECT_EQ(outcome.has_value(), outcome.count() == 400'000);
+    reported.at(waiter) = outcome.count();
+  }
+  task<> supply() {
+    if (is_first_supply()) co_await drain();
+  }
+  task<> audit(int) {
+    close();
+    co_await drain();
+    EXPECT(arrived == reported);
+  }
+  task<> drain() {
+    std::string chunk(65'536, '\0');
+    while (const auto count = co_await far->read(chunk)) {
+      chunk[*count] = '\0';
+      for (const char* at = chunk.data(); *at != '\0';) {
+        const std::size_t run = std::strspn(at, std::string(1, *at).c_str());
+        EXPECT(std::exchange(last, *at) == *at || arrived.at(*at - 'a') == 0);  // No interleaving.
+        arrived.at(*at - 'a') += run;
+        at += run;
+      }
+    }
+  }
+
+  std::array<std::size_t, waiters> reported{}, arrived{};
+  char last = 0;
+};
+
+template <class Wait>
+task<goro::detail::await_result<Wait>> in_task(Wait wait) {
+  co_return co_await std::move(wait);
+}
+
+/// From nothing to a few timer ticks, so that each side of a race is sometimes first.
+task<> dawdle(std::uint64_t& dice) {
+  dice = dice * 6364136223846793005U + 1442695040888963407U;
+  const auto roll = static_cast<int>(dice >> 57U);
+  if (roll >= 64) co_await goro::sleep((roll - 64) * 2us);
+  for (int turn = 0; turn < roll % 3; ++turn) co_await goro::yield();
+}
+
+/// A kind with its type erased, so that the race is compiled once.
+struct contest {
+  virtual ~contest() = default;
+  virtual task<> open() = 0;
+  virtual task<std::error_code> wait(int waiter, goro::context limit, bool bare) = 0;
+  virtual task<> supply() = 0;
+  virtual bool close() = 0;
+  virtual task<> audit(int succeeded) = 0;
+};
+
+template <class Kind>
+struct contest_of final : contest {
+  task<> open() override { return it.open(); }
+  task<> supply() override { return it.supply(); }
+  task<> audit(int succeeded) override { return it.audit(succeeded); }
+
+  task<std::error_code> wait(int waiter, goro::context limit, bool bare) override {
+    if (bare) co_return note(waiter, co_await goro::with(limit, it.wait(waiter)));
+    co_return note(waiter, co_await goro::with(limit, in_task(it.wait(waiter))));
+  }
+  std::error_code note(int waiter, const auto& outcome) {
+    it.ended(waiter, outcome);
+    return outcome.error();
+  }
+  bool close() override {
+    if constexpr (requires { it.close(); }) it.close();
+    return requires { it.close(); };
+  }
+
+  Kind it;
+};
+
+task<> supply_until(goro::context over, contest& game) {
+  try {
+    (void)co_await goro::with(over, game.supply());
+  } catch (const goro::closed_channel&) {  // NOLINT(bugprone-empty-catch): the close came first
+  }
+}
+
+/// Gives how many of the limited waits were cut short.
+task<int> play(contest& game, int round) {
+  const bool cancels = round % 4 == 0 || round % 4 == 3, expires = round % 2 == 1,
+             closes = round % 4 >= 2;
+  co_await game.open();
+  const auto limit = goro::context().with_timeout(expires ? round * 37 % 200 * 1us : 1h);
+  const auto over = goro::context().with_cancel();
+  goro::wait_group suppliers;
+  std::atomic<int> succeeded = 0, cut_short = 0;
+
+  co_await test::in_parallel(waiters + 2, [&](int role) -> task<> {
+    std::uint64_t dice = round * 8 + role;
+    co_await dawdle(dice);
+    if (role == waiters) {
+      suppliers.go(supply_until, over, std::ref(game));
+    } else if (role == waiters + 1) {
+      const bool closed = closes && game.close();
+      if (cancels || (closes && !closed)) limit.cancel();
+    } else {
+      std::error_code error = goro::errc::closed;
+      const goro::context own = role == 0 ? goro::context() : goro::context(limit);
+      try {
+        error = co_await game.wait(role, own, round / 4 % 2 == 0);
+      } catch (const goro::closed_channel&) {  // NOLINT(bugprone-empty-catch): `error` says so
+      }
+      EXPECT(!error || error == own.err() || (closes && error == goro::errc::closed));
+      ++(error ? cut_short : succeeded);
+      if (!error && role != 0) suppliers.go(supply_until, over, std::ref(game));
+    }
+  });
+  over.cancel();
+  co_await suppliers.wait();
+  co_await game.audit(succeeded);
+  co_return cut_short;
+}
+
+template <class Kind>
+void race(const char* name) {
+  INFO(name);
+  test::run_on_1_2_16([]() -> task<> {
+    int cut_short = 0;
+    for (int round = 0; round < Kind::rounds || cut_short == 0; ++round) {
+      contest_of<Kind> game;
+      cut_short += co_await play(game, round);
+    }
+  });
+}
+
+}  // namespace
+
+TEST_CASE("no wait loses a value, byte or permit to cancel, deadline or close") {
+  race<receiving<0>>("unbuffered receive");
+  race<receiving<2>>("buffered receive");
+  race<sending<0>>("unbuffered send");
+  race<sending<1>>("buffered send");
+  race<selecting<receiving<0>>>("receive in a select");
+  race<selecting<sending<1>>>("send in a select");
+  race<sleeping>("sleep");
+  race<timing>("timer");
+  race<ticking>("ticker");
+  race<watching_a_context>("context");
+  race<joining_a_group>("wait_group");
+  race<joining_a_handle>("join_handle");
+  race<locking<goro::mutex>>("mutex");
+  race<locking<goro::rw_mutex>>("rw_mutex, to write");
+  race<reading_behind_writers>("rw_mutex, to read");
+  race<acquiring>("semaphore");
+  race<awaiting_a_cond>("cond");
+  race<calling_once>("once");
+  race<accepting>("accept");
+  race<polling>("readable");
+  race<reading>("read");
+  race<writing>("write");
+}
