@@ -31,8 +31,8 @@ goro::task<long> resident_at_depth(int levels) {
 
 goro::task<> exit_at_depth(int levels, int& unwound) {
   const goro::defer count{[&] { EXPECT_EQ(unwound++, levels); }};
+  if (levels > 0) co_await exit_at_depth(levels - 1, unwound);
   if (levels == 0) co_await goro::goexit();
-  co_await exit_at_depth(levels - 1, unwound);
   EXPECT(false && "reached");
 }
 
@@ -229,7 +229,7 @@ TEST_CASE("over-aligned locals are aligned") {
     co_await check_alignment<32, 1>(5);
     co_await check_alignment<32, 17>(5);
     co_await check_alignment<64, 1>(5);
-    co_await check_alignment<64, 17>(5);
+    co_await check_alignment<64, 17>(2000);
     co_await check_alignment<64, 100>(5);
     co_await check_alignment<64, 5000>(5);
   });

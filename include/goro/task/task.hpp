@@ -84,16 +84,26 @@ class call_awaiter : call_of<T> {
   task<T>& callee_;
 };
 
+/// The pool aligns a block as its size is aligned, up to 64. GCC pads a frame to the alignment of
+/// its locals, and Clang does not.
+constexpr std::size_t padded(std::size_t frame_size) noexcept {
+#if defined(__clang__)
+  return (frame_size + cache_line - 1) & ~(cache_line - 1);
+#else
+  return frame_size;
+#endif
+}
+
 class promise_base : public frame {
  public:
   // NOLINTNEXTLINE(misc-new-delete-overloads): its partner is the sized delete
   static void* operator new(std::size_t size) {
     thread_state& thread = this_thread();
-    thread.last_frame_size = size;
-    return pool::allocate(size, thread);
+    thread.last_frame_size = padded(size);
+    return pool::allocate(padded(size), thread);
   }
   static void operator delete(void* block, std::size_t size) noexcept {
-    pool::deallocate(block, size);
+    pool::deallocate(block, padded(size));
   }
 
   promise_base() noexcept {
