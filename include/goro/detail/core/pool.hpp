@@ -36,7 +36,7 @@ inline void push(free_block*& first, void* block, std::size_t size) noexcept {
 
 inline void* pop(free_block*& first, std::size_t size) noexcept {
   free_block* const block = first;
-  unpoison(block, size);
+  unpoison(block, std::max(size, sizeof(free_block)));
   first = block->next;
   return block;
 }
