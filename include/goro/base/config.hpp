@@ -28,6 +28,9 @@
 // State that the whole process shares, even between libraries built with hidden visibility.
 #define GORO_SHARED __attribute__((visibility("default")))
 
+// On the few entry points of hot paths, which compilers otherwise leave as chains of small calls.
+#define GORO_FLATTEN [[gnu::flatten]]
+
 #define GORO_AWAITABLE nodiscard("this does nothing until it is awaited: write co_await before it")
 
 #if defined(__clang__)

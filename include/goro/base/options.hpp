@@ -25,7 +25,7 @@ struct options {
   goro::backend backend = backend::automatic;
 
   /// The bytes of `task` frames that one goroutine may have. Past it a call throws `stack_overflow`.
-  std::size_t max_stack = std::size_t{1} << 30;
+  std::size_t max_stack = std::size_t{2} << 30;
 
   /// The most threads that run goroutines or `blocking` calls. At the limit, work waits for one.
   int max_threads = 10'000;

@@ -1,5 +1,6 @@
 // `all` and `race`: tasks in parallel, cancelled and joined as the children of a `scope` are.
-// A `goexit` in one of the tasks ends the caller too, once the others have been joined.
+// A single wait will do in place of a task. A `goexit` in one of the tasks ends the caller too,
+// once the others have been joined.
 #pragma once
 
 #include <goro/sync/fork_join.hpp>
@@ -10,13 +11,12 @@ namespace detail {
 
 /// A branch's value. One that has none was cancelled because a sibling's result had `failure`.
 template <class T>
-value_of<T> value_of_branch(branch<T>& ended, [[maybe_unused]] std::error_code failure) {
-  if (ended.outcome.value) [[likely]]
-    return std::move(*ended.outcome.value);
+value_of<T> value_of_branch(call_of<T>& ended, [[maybe_unused]] const std::error_code* failure) {
+  if (ended.value) [[likely]] return std::move(*ended.value);
   if constexpr (is_result<T>) {
     return error_for(cancel_reason::cancelled);
   } else {
-    throw_error(failure);
+    throw_error(*failure);
   }
 }
 
@@ -24,76 +24,90 @@ template <bool Race, class... T>
 class branch_tuple {
  public:
   static constexpr bool stops_at_first = Race;
+  using tasks = std::tuple<task<T>...>;
   using value_type =
       std::conditional_t<Race, std::variant<value_of<T>...>, std::tuple<value_of<T>...>>;
 
-  explicit branch_tuple(task<T>&&... tasks) : branches_(std::move(tasks)...) {}
+  explicit branch_tuple(tasks& given) : tasks_(given) {
+    std::apply([](const task<T>&... each) { ((void)each.unstarted(), ...); }, given);
+  }
 
   static constexpr std::size_t size() noexcept { return sizeof...(T); }
 
-  template <class Fn>
+  template <std::size_t I = 0, class Fn>
   void at(std::size_t index, Fn fn) {
-    [&]<std::size_t... I>(std::index_sequence<I...>) {
-      (void)((index == I && (fn(std::get<I>(branches_)), true)) || ...);
-    }(std::index_sequence_for<T...>{});
+    if constexpr (I + 1 < size()) {
+      if (index != I) return at<I + 1>(index, fn);
+    }
+    fn(std::get<I>(tasks_), std::get<I>(outcomes_));
   }
 
   template <std::size_t I = 0>
-  value_type collect(std::error_code failure, [[maybe_unused]] std::size_t winner) {
+  value_type collect(const std::error_code* failure, [[maybe_unused]] std::size_t winner) {
     if constexpr (Race) {
       if constexpr (I + 1 < size()) {
         if (winner != I) return collect<I + 1>(failure, winner);
       }
-      return value_type(std::in_place_index<I>, value_of_branch(std::get<I>(branches_), failure));
+      return value_type(std::in_place_index<I>, value_of_branch(std::get<I>(outcomes_), failure));
     } else {
-      return std::apply(
-          [&](auto&... each) { return value_type(value_of_branch(each, failure)...); }, branches_);
+      return std::apply([&](auto&... each) { return value_type(value_of_branch(each, failure)...); },
+                        outcomes_);
     }
   }
 
  private:
-  std::tuple<branch<T>...> branches_;
+  tasks& tasks_;
+  std::tuple<call_of<T>...> outcomes_;
 };
 
 template <bool Race, class T>
 class branch_vector {
  public:
   static constexpr bool stops_at_first = Race;
+  using tasks = std::vector<task<T>>;
   using value_type = std::conditional_t<Race, selected<value_of<T>>, std::vector<value_of<T>>>;
 
-  template <std::ranges::input_range Range>
-  branch_vector(std::in_place_t, Range&& tasks) {
-    if constexpr (std::ranges::sized_range<Range>) branches_.reserve(std::ranges::size(tasks));
-    for (auto&& each : tasks) branches_.emplace_back(std::move(each));
-    if (Race && branches_.empty()) throw_panic("goro: race needs at least one task");
+  explicit branch_vector(tasks& given) : tasks_(given), outcomes_(given.size()) {
+    for (const task<T>& each : given) (void)each.unstarted();
   }
 
-  [[nodiscard]] std::size_t size() const noexcept { return branches_.size(); }
-  void at(std::size_t index, auto fn) { fn(branches_[index]); }
+  [[nodiscard]] std::size_t size() const noexcept { return outcomes_.size(); }
+  void at(std::size_t index, auto fn) { fn(tasks_[index], outcomes_[index]); }
 
-  value_type collect(std::error_code failure, [[maybe_unused]] std::size_t winner) {
+  value_type collect(const std::error_code* failure, [[maybe_unused]] std::size_t winner) {
     if constexpr (Race) {
-      return {winner, value_of_branch(branches_[winner], failure)};
+      return {winner, value_of_branch(outcomes_[winner], failure)};
     } else {
       value_type values;
       values.reserve(size());
-      for (branch<T>& each : branches_) values.push_back(value_of_branch(each, failure));
+      for (call_of<T>& each : outcomes_) values.push_back(value_of_branch(each, failure));
       return values;
     }
   }
 
  private:
-  std::vector<branch<T>> branches_;
+  tasks& tasks_;
+  std::vector<call_of<T>> outcomes_;
 };
 
+template <bool Race, class... X>
+auto run_each(X&&... work) {
+  return parallel<branch_tuple<Race, await_result<std::decay_t<X>>...>>(
+      std::in_place, as_task(std::forward<X>(work))...);
+}
+
 template <class Range>
-concept range_of_tasks = std::ranges::input_range<accepted<Range>> &&
-                         is_task<std::ranges::range_value_t<accepted<Range>>>;
+concept range_of_awaitables = std::ranges::input_range<accepted<Range>> &&
+                              awaitable<std::ranges::range_value_t<accepted<Range>>>;
 
 template <bool Race, class Range>
-auto run_range(Range&& tasks) {
-  using T = typename std::ranges::range_value_t<accepted<Range>>::value_type;
-  return run_in_parallel(branch_vector<Race, T>(std::in_place, accept(std::forward<Range>(tasks))));
+auto run_range(Range&& work) {
+  using T = await_result<std::ranges::range_value_t<Range>>;
+  std::vector<task<T>> tasks;
+  if constexpr (std::ranges::sized_range<Range>) tasks.reserve(std::ranges::size(work));
+  for (auto&& each : work) tasks.push_back(as_task(std::move(each)));
+  if (Race && tasks.empty()) throw_panic("goro: race needs at least one task");
+  return parallel<branch_vector<Race, T>>(std::in_place, std::move(tasks));
 }
 
 }  // namespace detail
@@ -103,30 +117,30 @@ auto run_range(Range&& tasks) {
 /// The first exception cancels the rest and is rethrown. So does the first failed `result`, which
 /// keeps its place in the tuple; a cancelled task then gives `std::errc::operation_canceled` if it
 /// returns a `result`, and otherwise `all` throws that first error.
-template <class... T>
-  requires(sizeof...(T) > 0)
-auto all(task<T>... tasks) {
-  return detail::run_in_parallel(detail::branch_tuple<false, T...>(std::move(tasks)...));
+template <class... X>
+  requires(sizeof...(X) > 0 && (detail::awaitable<std::decay_t<X>> && ...))
+auto all(X&&... work) {
+  return detail::run_each<false>(std::forward<X>(work)...);
 }
 
 /// The same for a range, whose tasks it moves from. Gives a vector.
-template <detail::range_of_tasks Range>
-auto all(Range&& tasks) {
-  return detail::run_range<false>(std::forward<Range>(tasks));
+template <detail::range_of_awaitables Range>
+auto all(Range&& work) {
+  return detail::run_range<false>(detail::accept(std::forward<Range>(work)));
 }
 
 /// Gives a variant with the value of the first task to end, or rethrows its exception. The others
 /// are cancelled and joined, and their values dropped: use `select` where none may be lost.
-template <class... T>
-  requires(sizeof...(T) > 0)
-auto race(task<T>... tasks) {
-  return detail::run_in_parallel(detail::branch_tuple<true, T...>(std::move(tasks)...));
+template <class... X>
+  requires(sizeof...(X) > 0 && (detail::awaitable<std::decay_t<X>> && ...))
+auto race(X&&... work) {
+  return detail::run_each<true>(std::forward<X>(work)...);
 }
 
 /// The same for a range. Gives a `selected`.
-template <detail::range_of_tasks Range>
-auto race(Range&& tasks) {
-  return detail::run_range<true>(std::forward<Range>(tasks));
+template <detail::range_of_awaitables Range>
+auto race(Range&& work) {
+  return detail::run_range<true>(detail::accept(std::forward<Range>(work)));
 }
 
 }  // namespace goro

@@ -45,6 +45,12 @@ template <class T>
 class [[GORO_AWAITABLE]] receive : public operation, public selectable<receive<T>> {
  public:
   explicit receive(channel<T>* from) noexcept : channel_(from) {}
+  receive(const receive& other) noexcept : receive(other.channel_) {}
+  receive& operator=(const receive& other) noexcept {  // NOLINT(*-self-assignment)
+    channel_ = other.channel_;
+    return *this;
+  }
+  ~receive() = default;
 
   [[nodiscard]] spin_lock* lock() const noexcept { return channel_ ? &channel_->lock : nullptr; }
 

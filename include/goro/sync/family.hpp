@@ -43,10 +43,9 @@ class family {
     const bool bug = is_bug(thrown);
     {
       const spin_guard guard(scope.lock);
-      if (!failed_ || (bug && !bug_)) {
+      if (!error_ || (bug && !bug_)) {
         std::swap(exception_, thrown);
         error_ = code;
-        failed_ = true;
         bug_ = bug;
       }
     }
@@ -54,10 +53,10 @@ class family {
   }
 
   /// Rethrows the failure, or gives it if it was a `result`'s.
-  [[nodiscard]] std::error_code pass_on() const {
-    if (exception_) [[unlikely]]
-      std::rethrow_exception(exception_);
-    return error_;
+  [[nodiscard]] const std::error_code* pass_on() const {
+    if (!error_) [[likely]] return nullptr;
+    if (exception_) std::rethrow_exception(exception_);
+    return &*error_;
   }
 
   cancel_scope scope;
@@ -65,8 +64,8 @@ class family {
 
  private:
   std::exception_ptr exception_;
-  std::error_code error_;
-  bool failed_ = false, bug_ = false;
+  std::optional<std::error_code> error_;  ///< Set by any failure.
+  bool bug_ = false;
 };
 
 }  // namespace goro::detail

@@ -2,87 +2,48 @@
 //
 // The parent lists the set on its P and runs the branches itself, one after another, as plain
 // calls. A branch becomes a goroutine only if it is taken from that list first: see fork_list.hpp.
+// The parent's frame is marked `forking` meanwhile, so the scheduler loop comes back here, and not
+// to that frame, when a branch that suspended has ended.
 //
-// A `Set` has `size()`, `at(index, fn(branch&))`, `stops_at_first` and `collect(error, winner)`.
+// `Branches` is made from the tasks. It has `size()`, `at(index, fn(task&, call_of&))`,
+// `stops_at_first` and `collect(failure, winner)`.
 #pragma once
 
 #include <goro/sync/family.hpp>
-#include <goro/task/yield.hpp>
+#include <goro/task/task.hpp>
 
 namespace goro::detail {
 
-template <class T>
-struct branch {
-  explicit branch(task<T>&& given) : work(std::move(given)) { (void)work.unstarted(); }
-
-  task<T> work;
-  call_of<T> outcome;
-};
-
-template <class Set>
-class fork_join : fork_job, public family {
+template <class Branches>
+class fork_join : public family, fork_job, continuation {
  public:
-  fork_join(goroutine& parent, Set& set) noexcept : family(parent), set_(set) {
+  explicit fork_join(typename Branches::tasks& given)
+      : family(*this_thread().current), branches_(given) {}
+
+  [[nodiscard]] bool await_ready() const noexcept { return branches_.size() == 0; }
+
+  GORO_FLATTEN bool await_suspend(std::coroutine_handle<>,
+                                  std::source_location where = std::source_location::current()) {
+    thread_state& thread = this_thread();
+    goroutine& g = *thread.current;
+    check_stack(g, thread, 0);
+    g.top->where = where;
+    g.top->forking = true;
+    g.scope = &scope;
+    scope.fork = this;
+    run = proceed_later;
     promote = [](fork_job& self) noexcept { return static_cast<fork_join&>(self).promote_next(); };
     next = 1;
-    count = set.size();
+    count = branches_.size();
+    return !(offer(thread) && run_branches(g, thread));
   }
 
-  /// Calls one branch on the parent's stack. The first call also lists the others.
-  class call : public continuation {
-   public:
-    call(fork_join& job, std::size_t index) noexcept : job_(job), index_(index) {}
-
-    [[nodiscard]] call goro_awaiter() const noexcept { return *this; }
-    static bool await_ready() noexcept { return false; }
-
-    bool await_suspend(std::coroutine_handle<>,
-                       std::source_location where = std::source_location::current()) noexcept {
-      thread_state& thread = this_thread();
-      frame& callee = job_.start(index_);
-      callee.stops_exit = true;
-      enter_frame(*thread.current, callee, where);
-      if (index_ == 0 && job_.count > 1) offer_rest(*this);
-      return thread.next != step::resume || !run_entered(*thread.current, thread);
-    }
-
-    void await_resume() const noexcept { job_.settle(index_); }
-
-   private:
-    /// A P drains its own list before it sleeps, so the list must be of a P that the thread holds.
-    static void offer_rest(continuation& self) noexcept {
-      thread_state& thread = this_thread();
-      const runtime_section section(thread);
-      if (processor* const p = thread.usable_processor()) [[likely]] {
-        fork_join& job = static_cast<call&>(self).job_;
-        job.list_ = &p->forks;
-        p->forks.push(job, thread);
-        announce_handover(*thread.sched, *p);
-      } else {
-        self.run = offer_rest;
-        thread.current->pending = &self;
-        thread.next = step::reschedule;
-      }
-    }
-
-    fork_join& job_;
-    std::size_t index_;
-  };
-
-  /// The parent's next branch, or `size()` if there is none left.
-  std::size_t take_after(std::size_t index) noexcept {
-    return index + 1 == count ? count : list_->take(*this);
-  }
-
-  /// Valid once the parent has no branch left to take.
-  [[nodiscard]] bool has_goroutines() const noexcept { return promoted_; }
-
-  // Valid after the join.
-  [[nodiscard]] bool exited() const noexcept { return exited_.load(relaxed); }
-  [[nodiscard]] std::size_t winner() const noexcept { return winner_.load(relaxed); }
+  auto await_resume() { return branches_.collect(pass_on(), winner_.load(relaxed)); }
 
  private:
   static constexpr std::size_t nobody = SIZE_MAX;
+
+  enum class stage : std::uint8_t { offering, calling, joining };
 
   struct branch_goroutine final : goroutine, pool::allocated {
     branch_goroutine(fork_join& parent, std::size_t which) noexcept
@@ -92,7 +53,7 @@ class fork_join : fork_job, public family {
       lifecycle = [](goroutine& g, phase now) noexcept {
         auto& self = static_cast<branch_goroutine&>(g);
         fork_join& shared_job = self.job;
-        if (now == phase::start) return self.push(shared_job.start(self.index));
+        if (now == phase::start) return shared_job.enter(self, self.index);
         shared_job.settle(self.index);
         delete &self;
         count_finish();
@@ -104,6 +65,71 @@ class fork_join : fork_job, public family {
     std::size_t index;
     cancel_scope own_scope;
   };
+
+  // Each of the parent's steps gives true if it may go on, and false if it has to suspend.
+
+  /// A P drains its own list before it sleeps, so the list must be of a P that the thread holds.
+  bool offer(thread_state& thread) noexcept {
+    if (branches_.size() > 1) {
+      const runtime_section section(thread);
+      processor* const p = thread.usable_processor();
+      if (!p) [[unlikely]] {
+        thread.next = step::reschedule;
+        return false;
+      }
+      list_ = &p->forks;
+      p->forks.push(*this, thread);
+      announce_handover(*thread.sched, *p);
+    }
+    stage_ = stage::calling;
+    return true;
+  }
+
+  bool run_branches(goroutine& g, thread_state& thread) noexcept {
+    do {
+      enter(g, index_);
+      if (!run_entered(g, thread)) return false;
+    } while (take_next(thread));
+    return join(g, thread);
+  }
+
+  bool take_next(thread_state& thread) noexcept {
+    settle(index_);
+    if (index_ + 1 == branches_.size()) return false;
+    index_ = list_->take(*this, thread);
+    return index_ < branches_.size();
+  }
+
+  bool join(goroutine& g, thread_state& thread) noexcept {
+    if (promoted_ && !wait_for_goroutines(g)) [[unlikely]] return false;
+    return conclude(g, thread);
+  }
+
+  [[gnu::noinline]] bool wait_for_goroutines(goroutine& g) noexcept {
+    stage_ = stage::joining;
+    return !std::construct_at(&joining_, goroutines)->await_suspend({}, g.top->where);
+  }
+
+  bool conclude(goroutine& g, thread_state& thread) noexcept {
+    g.scope = scope.outer;
+    g.top->forking = false;
+    if (!exited_.load(relaxed)) [[likely]] return true;
+    thread.next = step::exit;
+    return false;
+  }
+
+  static void proceed_later(continuation& self) noexcept {
+    auto& job = static_cast<fork_join&>(self);
+    thread_state& thread = this_thread();
+    goroutine& g = *thread.current;
+    if (job.stage_ == stage::joining) {
+      job.conclude(g, thread);
+    } else if (job.stage_ == stage::offering ? job.offer(thread) : job.take_next(thread)) {
+      job.run_branches(g, thread);
+    } else if (job.stage_ == stage::calling) {
+      job.join(g, thread);
+    }
+  }
 
   /// Under the list's lock, by a thread that holds a P.
   goroutine* promote_next() noexcept {
@@ -118,50 +144,62 @@ class fork_join : fork_job, public family {
     }
   }
 
-  frame& start(std::size_t index) noexcept {
-    frame* first = nullptr;
-    set_.at(index, [&](auto& chosen) { first = &chosen.work.start(&chosen.outcome); });
-    return *first;
+  void enter(goroutine& g, std::size_t index) noexcept {
+    branches_.at(index, [&](auto& work, auto& outcome) {
+      outcome.parent = g.top;
+      g.push(work.start(&outcome));
+    });
   }
 
   void settle(std::size_t index) noexcept {
-    set_.at(index, [&](auto& ended) {
-      if (!ended.outcome.value && !ended.outcome.error) [[unlikely]] {
-        exited_.store(true, relaxed);
-        cancel_now(scope);
-      } else if constexpr (Set::stops_at_first) {
+    branches_.at(index, [&](auto&, auto& outcome) {
+      if (!outcome.value && !outcome.error) [[unlikely]] {
+        stop_for_exit();
+      } else if constexpr (Branches::stops_at_first) {
         std::size_t expected = nobody;
         if (winner_.compare_exchange_strong(expected, index, relaxed)) {
-          if (judge(ended.outcome)) cancel_now(scope);
-        } else if (is_bug(ended.outcome.error)) {
-          judge(ended.outcome);
+          if (judge(outcome)) cancel_now(scope);
+        } else if (is_bug(outcome.error)) {
+          judge(outcome);
         }
       } else {
-        judge(ended.outcome);
+        judge(outcome);
       }
     });
   }
 
-  Set& set_;
+  [[gnu::noinline]] void stop_for_exit() noexcept {
+    exited_.store(true, relaxed);
+    cancel_now(scope);
+  }
+
+  Branches branches_;
   fork_list* list_ = nullptr;
+  std::size_t index_ = 0;  ///< The branch that the parent is running.
   atomic<std::size_t> winner_{nobody};
+  stage stage_ = stage::offering;
   atomic<bool> exited_{false};
-  bool promoted_ = false;
+  bool promoted_ = false;  ///< The parent reads it once it has no branch left to take.
+  union {
+    owning_awaiter<join_wait> joining_;
+  };
 };
 
-template <class Set>
-task<typename Set::value_type> run_in_parallel(Set set) {
-  goroutine& g = *this_thread().current;
-  fork_join<Set> job(g, set);
-  {
-    const scope_entry entry(g, job.scope);
-    for (std::size_t index = 0; index < set.size(); index = job.take_after(index)) {
-      co_await typename fork_join<Set>::call(job, index);
-    }
-  }
-  if (job.has_goroutines()) co_await join_wait(job.goroutines);
-  if (job.exited()) co_await goexit();
-  co_return set.collect(job.pass_on(), job.winner());
-}
+/// The tasks of an `all` or a `race` that has not started.
+template <class Branches>
+class [[GORO_AWAITABLE]] parallel {
+ public:
+  using value_type = typename Branches::value_type;
+
+  template <class... Given>
+  explicit parallel(std::in_place_t, Given&&... given) : tasks_(std::forward<Given>(given)...) {}
+
+  fork_join<Branches> goro_awaiter() { return fork_join<Branches>(tasks_); }
+
+  operator task<value_type>() && { return as_task(std::move(*this)); }
+
+ private:
+  typename Branches::tasks tasks_;
+};
 
 }  // namespace goro::detail

@@ -85,7 +85,7 @@ class mutex {
   }
 
  private:
-  void unlock() noexcept {
+  GORO_FLATTEN void unlock() noexcept {
     detail::waking woken;
     const detail::operation_guard held(&lock_);
     if (starving_ && hand_over(woken)) [[unlikely]]

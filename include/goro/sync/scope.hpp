@@ -75,7 +75,8 @@ task<result<>> run_scope(Body body) {
     members.judge(outcome);
   }
   co_await join_wait(members.goroutines);
-  co_return members.pass_on();
+  const std::error_code* const failure = members.pass_on();
+  co_return failure ? *failure : std::error_code();
 }
 
 /// Workers share an iterator, and each one that finds more to do starts another, up to the limit.

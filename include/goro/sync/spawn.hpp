@@ -64,16 +64,6 @@ class value_wait : public counter::wait {
   join_state<T>& state_;
 };
 
-/// An awaiter that holds its own operation.
-template <class Op>
-class owning_awaiter : Op, public operation_awaiter<Op> {
- public:
-  explicit owning_awaiter(auto& argument) noexcept
-      : Op(argument), operation_awaiter<Op>(static_cast<Op&>(*this)) {}
-  owning_awaiter(const owning_awaiter&) = delete;
-  owning_awaiter& operator=(const owning_awaiter&) = delete;
-};
-
 }  // namespace detail
 
 /// A shared handle to a goroutine. `co_await` gives its value, once, or rethrows its exception;

@@ -8,6 +8,7 @@
 //   finish()    Takes the outcome. Gives a function to call once the record has been destroyed.
 #pragma once
 
+#include <goro/detail/sched/preempt.hpp>
 #include <goro/task/task.hpp>
 
 #include <functional>
@@ -189,9 +190,12 @@ inline constexpr const char* outside_runtime =
 
 template <class Sink, class SinkArg, class... Call>
 void start_goroutine(scheduler& host, SinkArg&& sink, Call&&... call) {
-  launch(*make_goroutine<Sink>(host, std::forward<SinkArg>(sink), std::forward<Call>(call)...)
-              .release(),
-         this_thread());
+  auto record = make_goroutine<Sink>(host, std::forward<SinkArg>(sink), std::forward<Call>(call)...);
+  thread_state& thread = this_thread();
+  launch(*record.release(), thread);
+  if (thread.lease.load(relaxed) == lease_state::lost) [[unlikely]] {
+    preemption::pause_if_displaced(thread);
+  }
 }
 
 }  // namespace goro::detail

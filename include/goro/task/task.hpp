@@ -42,11 +42,10 @@ concept awaitable = is_operation<Awaitable> ||
 template <awaitable Awaitable>
 using await_result = decltype(make_awaiter(std::declval<Awaitable>()).await_resume());
 
-/// Suspends the running frame at `where`, and puts `callee` on top of it.
-inline void enter_frame(goroutine& g, frame& callee, std::source_location where) noexcept {
-  g.top->where = where;
-  callee.caller->parent = g.top;
-  g.push(callee);
+inline void check_stack(const goroutine& g, const thread_state& thread, std::uint32_t more) {
+  if (g.stack_granules + more > thread.sched->max_stack_granules) [[unlikely]] {
+    throw_panic<stack_overflow>("goro: stack overflow: a goroutine outgrew options::max_stack");
+  }
 }
 
 /// Runs the frame that was just entered, if there is room on the native stack. True if it has
@@ -66,15 +65,14 @@ class call_awaiter : call_of<T> {
 
   static bool await_ready() noexcept { return false; }
 
-  bool await_suspend(std::coroutine_handle<>,
+  GORO_FLATTEN bool await_suspend(std::coroutine_handle<>,
                      std::source_location where = std::source_location::current()) {
     thread_state& thread = this_thread();
     goroutine& g = *thread.current;
-    if (g.stack_granules + callee_.unstarted().granules > thread.sched->max_stack_granules)
-        [[unlikely]] {
-      throw_panic<stack_overflow>("goro: stack overflow: a goroutine outgrew options::max_stack");
-    }
-    enter_frame(g, callee_.start(this), where);
+    check_stack(g, thread, callee_.unstarted().granules);
+    g.top->where = where;
+    this->parent = g.top;
+    g.push(callee_.start(this));
     return !run_entered(g, thread);
   }
 
@@ -97,12 +95,12 @@ constexpr std::size_t padded(std::size_t frame_size) noexcept {
 class promise_base : public frame {
  public:
   // NOLINTNEXTLINE(misc-new-delete-overloads): its partner is the sized delete
-  static void* operator new(std::size_t size) {
+  GORO_FLATTEN static void* operator new(std::size_t size) {
     thread_state& thread = this_thread();
     thread.last_frame_size = padded(size);
     return pool::allocate(padded(size), thread);
   }
-  static void operator delete(void* block, std::size_t size) noexcept {
+  GORO_FLATTEN static void operator delete(void* block, std::size_t size) noexcept {
     pool::deallocate(block, padded(size));
   }
 
@@ -212,6 +210,25 @@ class [[GORO_AWAITABLE]] task {
   detail::frame* frame_;
 };
 
-inline task<> detail::promise<void>::get_return_object() noexcept { return task<>(*this); }
+namespace detail {
+
+inline task<> promise<void>::get_return_object() noexcept { return task<>(*this); }
+
+template <class X>
+task<await_result<X>> await_in_frame(X awaited) {
+  co_return co_await std::move(awaited);
+}
+
+/// A task as it is, and anything else inside one.
+template <class X>
+decltype(auto) as_task(X&& awaited) {
+  if constexpr (is_task<std::decay_t<X>>) {
+    return std::forward<X>(awaited);
+  } else {
+    return await_in_frame<std::decay_t<X>>(std::forward<X>(awaited));
+  }
+}
+
+}  // namespace detail
 
 }  // namespace goro

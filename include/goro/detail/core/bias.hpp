@@ -24,7 +24,7 @@ class alignas(cache_line) bias_slot {
   /// No lock carries it, since slot 0 is for the threads that have none.
   static constexpr bias_token revoked = 0xff00;
 
-  static constexpr std::uint8_t index_of(bias_token token) noexcept { return token & 0xff; }
+  static constexpr std::uint8_t index_of(bias_token token) noexcept { return static_cast<std::uint8_t>(token); }
 
   // For the owner.
 

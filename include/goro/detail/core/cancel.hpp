@@ -146,6 +146,7 @@ class cancel_scope : public cancel_source {
   }
 
   waiter watch;  ///< The G's place in `waiters` while it is parked.
+  continuation* fork = nullptr;  ///< See `frame::forking`.
   cancel_scope* const outer;
   cancel_source* given = nullptr;      ///< The context that `with` was given.
   std::unique_ptr<attachment> mirror;  ///< What `current_context` made of this scope.

@@ -36,7 +36,7 @@ struct frame {
   std::source_location where;  ///< The `co_await` at which it is suspended.
   std::uint32_t granules = 0;  ///< Its size, as counted against `max_stack`.
   std::uint16_t shift = 0;     ///< See `invoke`.
-  bool stops_exit = false;     ///< `goexit` ends with this frame, and its caller is resumed.
+  bool forking = false;  ///< It is inside `all` or `race`, whose scope has what runs in its place.
 
   [[nodiscard]] frame* parent() const noexcept { return caller ? caller->parent : nullptr; }
 

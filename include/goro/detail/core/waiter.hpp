@@ -31,6 +31,12 @@ enum class outcome : std::uint8_t {
 };
 
 struct waiter : list_node {
+  waiter() = default;
+  /// Only one that is not waiting is ever copied, so there is nothing to copy.
+  constexpr waiter(const waiter&) noexcept : list_node() {}
+  waiter& operator=(const waiter&) noexcept { return *this; }  // NOLINT(*-self-assignment)
+  ~waiter() = default;
+
   goroutine* g = nullptr;
   detail::outcome outcome = outcome::pending;
   bool exclusive = false;

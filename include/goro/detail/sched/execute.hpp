@@ -9,11 +9,10 @@
 
 namespace goro::detail {
 
-/// `goexit`: destroys frames, innermost first, down to one whose caller must hear of it.
+/// `goexit`: destroys frames, innermost first, down to one that has children to join.
 [[gnu::noinline]] inline void unwind(goroutine& g) noexcept {
-  for (bool stop = false; g.top && !stop;) {
+  while (g.top && !g.top->forking) {
     frame& innermost = *g.top;
-    stop = innermost.stops_exit;
     g.pop(innermost);
     innermost.destroy();
   }
@@ -35,7 +34,11 @@ inline stop_cause execute(goroutine& g, thread_state& thread, bool& had_scope) n
     g.lifecycle(g, goroutine::phase::start);
   }
   while (thread.next == step::resume && g.top) {
-    g.top->resume();
+    if (g.top->forking) [[unlikely]] {
+      g.scope->fork->run(*g.scope->fork);
+    } else {
+      g.top->resume();
+    }
     if (thread.next == step::exit) [[unlikely]] {
       unwind(g);
       thread.next = step::resume;

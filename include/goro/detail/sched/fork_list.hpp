@@ -31,8 +31,8 @@ class fork_list {
   }
 
   /// For the parent: the next child's index, or `count` if there is none left.
-  std::size_t take(fork_job& job) noexcept {
-    const spin_guard guard(lock_);
+  std::size_t take(fork_job& job, thread_state& thread) noexcept {
+    const spin_guard guard(lock_, thread);
     return job.next == job.count ? job.count : advance(job);
   }
 

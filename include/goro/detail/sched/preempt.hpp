@@ -62,7 +62,21 @@ class preemption {
     throw std::system_error(os_error(), "goro cannot use options::preempt_signal");
   }
 
+  /// For a call into the runtime that cannot suspend. It pauses the caller now if a signal would,
+  /// so that a loop which starts goroutines waits for them and does not compete with them.
+  [[gnu::noinline]] static void pause_if_displaced(thread_state& thread) noexcept {
+    if (may_pause(thread) && thread.sched->settings.preempt_signal != 0) {
+      pause(thread, *thread.self, *thread.sched);
+    }
+  }
+
  private:
+  static bool may_pause(const thread_state& thread) noexcept {
+    const machine* const m = thread.self;
+    return m && thread.depth.load(relaxed) == 0 && m->pausable.load(acquire) &&
+           m->excused_at != thread.sched->monitor_able_at;
+  }
+
   static constexpr int most_put_off = 4;
   static constexpr nanos patience = 50 * millisecond;
 
@@ -120,8 +134,7 @@ class preemption {
     }
     thread_state& thread = this_thread();
     machine* const m = thread.self;
-    if (!m || thread.depth.load(relaxed) != 0 || !m->pausable.load(acquire)) return;
-    if (m->excused_at == thread.sched->monitor_able_at) return;
+    if (!may_pause(thread)) return;
     if (in_system_library(*static_cast<ucontext_t*>(context)) && ++m->pauses_put_off < most_put_off) {
       return;
     }

@@ -91,7 +91,7 @@ inline bool release_claimed(goroutine& g, const thread_state& thread) noexcept {
 }
 
 /// Makes claimed goroutines runnable, in order. One alone runs next, while its data is warm.
-[[gnu::noinline]] inline void ready_all(g_list& woken, thread_state& thread) noexcept {
+[[gnu::noinline]] GORO_FLATTEN inline void ready_all(g_list& woken, thread_state& thread) noexcept {
   const bool alone = woken.size() == 1;
   while (goroutine* const g = woken.pop()) {
     if (!release_claimed(*g, thread)) continue;
@@ -123,7 +123,7 @@ class waking : public g_list {
 };
 
 /// Queues a new goroutine. Its owner may be another runtime than the caller's.
-inline void launch(goroutine& g, thread_state& thread) noexcept {
+[[gnu::noinline]] GORO_FLATTEN inline void launch(goroutine& g, thread_state& thread) noexcept {
   const runtime_section section(thread);
   auto& host = static_cast<scheduler&>(*g.owner);
   processor* const p = &host == thread.sched ? thread.usable_processor() : nullptr;
@@ -148,18 +148,20 @@ inline void arm_timer(scheduler& host, timer_node& timer, nanos when) noexcept {
   }
 }
 
-inline void cancel_now(cancel_source& source, cancel_reason why = cancel_reason::cancelled,
+[[gnu::noinline]] inline void cancel_now(cancel_source& source, cancel_reason why = cancel_reason::cancelled,
                        std::error_code cause = {}) noexcept {
   waking woken;
   source.cancel(why, cause, woken);
 }
 
+[[gnu::noinline]] inline void join_outer_scopes(cancel_scope& scope) noexcept {
+  waking woken;
+  scope.join_outer_scopes(woken);
+}
+
 /// Whether the scope, or one around it, has ended.
 inline bool has_ended(cancel_scope& scope) noexcept {
-  if (!scope.joined()) [[unlikely]] {
-    waking woken;
-    scope.join_outer_scopes(woken);
-  }
+  if (!scope.joined()) [[unlikely]] join_outer_scopes(scope);
   return scope.ended();
 }
 

@@ -56,13 +56,17 @@ class worker {
       thread_.bias = &claim_bias_slot();
       pacer_.begin_turn();
       checkpoint();
-      while (p_) {
-        if (goroutine* const g = next_goroutine()) run(*g);
-      }
+      work();
       std::exchange(thread_.bias, the_bias_slots.data())->give_up();
       pool::drain_caches(thread_);
       ask_for_prompt_wake_ups();  // A spare is woken to relieve a thread that is using a CPU.
       if (!become_spare(m)) return;
+    }
+  }
+
+  [[gnu::noinline]] GORO_FLATTEN void work() noexcept {
+    while (p_) {
+      if (goroutine* const g = next_goroutine()) run(*g);
     }
   }
 

@@ -18,7 +18,7 @@ class basic_awaiter : protected continuation {
  public:
   static bool await_ready() noexcept { return false; }
 
-  bool await_suspend(std::coroutine_handle<>,
+  GORO_FLATTEN bool await_suspend(std::coroutine_handle<>,
                      std::source_location where = std::source_location::current()) noexcept {
     thread_state& thread = this_thread();
     thread.enter_runtime();
@@ -52,7 +52,7 @@ class basic_awaiter : protected continuation {
     thread.next = how;
   }
 
-  static void attempt_later(continuation& rest) noexcept {
+  [[gnu::noinline]] static void attempt_later(continuation& rest) noexcept {
     auto& awaiter = static_cast<basic_awaiter&>(rest);
     thread_state& thread = this_thread();
     thread.enter_runtime();
@@ -64,7 +64,7 @@ class basic_awaiter : protected continuation {
   }
 
  private:
-  static void withdraw(continuation& rest) noexcept {
+  GORO_FLATTEN static void withdraw(continuation& rest) noexcept {
     auto& awaiter = static_cast<basic_awaiter&>(rest);
     {
       thread_state& thread = this_thread();
@@ -134,7 +134,7 @@ class operation_awaiter : public basic_awaiter<operation_awaiter<Op>, Op::timed>
     return over || attempt_shared(thread);
   }
 
-  [[gnu::noinline]] bool attempt_shared(thread_state& thread) noexcept {
+  [[gnu::noinline]] GORO_FLATTEN bool attempt_shared(thread_state& thread) noexcept {
     return base::attempt(thread);
   }
 
@@ -153,6 +153,16 @@ class operation_awaiter : public basic_awaiter<operation_awaiter<Op>, Op::timed>
   }
 
   Op& op_;
+};
+
+/// An awaiter that holds its own operation.
+template <class Op>
+class owning_awaiter : Op, public operation_awaiter<Op> {
+ public:
+  explicit owning_awaiter(auto& argument) noexcept
+      : Op(argument), operation_awaiter<Op>(static_cast<Op&>(*this)) {}
+  owning_awaiter(const owning_awaiter&) = delete;
+  owning_awaiter& operator=(const owning_awaiter&) = delete;
 };
 
 }  // namespace goro::detail

@@ -102,7 +102,7 @@ class choice {
   }
 
   /// The scope has ended. Gives no verdict if an interrupted operation must still be waited for.
-  [[gnu::cold]] verdict give_up(cancel_scope& scope) noexcept {
+  [[gnu::cold, gnu::noinline]] verdict give_up(cancel_scope& scope) noexcept {
     verdict ended{outcome::cancelled};
     cases_.each([&]<class Op>(Op& op, [[maybe_unused]] std::size_t index) {
       if constexpr (Op::interruptible) {
