@@ -63,7 +63,7 @@ def main() -> int:
     parser.add_argument("--runs", type=int, default=5)
     parser.add_argument("--size", help="the same SIZE for every program")
     parser.add_argument("--at-least", type=float, help="one ratio in place of targets.tsv")
-    options = parser.parse_args()
+    options = parser.parse_intermixed_args()
 
     with open(HERE / "targets.tsv") as file:
         targets = {row["workload"]: row for row in csv.DictReader(file, delimiter="\t")}
