@@ -24,7 +24,7 @@ struct processor : sleeper {
   hint<nanos> checked_at;  ///< When the holder last looked at timers and I/O.
   hint<bool> asleep;
   hint<nanos> overrun_until;  ///< Its last holder still computes, until it pauses or this time.
-  hint<std::uint32_t> arrivals_seen, handovers_seen;  ///< By a patient searcher, before its nap.
+  hint<std::uint32_t> departures_seen, handovers_seen;  ///< By a patient searcher, before its nap.
   atomic<bool> closed{false};  ///< The runtime has stopped, and the reactor is drained.
 
   alignas(cache_line) hint<std::uint32_t> handovers;  ///< Counts `runnext` fills and forks.

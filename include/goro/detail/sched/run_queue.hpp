@@ -108,11 +108,8 @@ class run_queue {
     return next_.exchange(nullptr, acquire);
   }
 
-  /// For telling whether the goroutines that were queued at one time have all left by another.
-  [[nodiscard]] std::uint32_t arrivals() const noexcept { return tail_.load(relaxed); }
-  [[nodiscard]] bool still_holds(std::uint32_t arrivals) const noexcept {
-    return static_cast<std::int32_t>(arrivals - head_.load(relaxed)) > 0;
-  }
+  /// Counts the goroutines that have left the ring.
+  [[nodiscard]] std::uint32_t departures() const noexcept { return head_.load(relaxed); }
 
  private:
   /// The real lock, which never gives its holder the bias.

@@ -3,7 +3,7 @@
 //
 // Stealing does not always pay. Goroutines that do little but talk to each other run faster on one
 // core than on two. A P that has lost a third of its time to other cores' locks turns patient for a
-// while: it naps between looks, and takes only what has been kept waiting for a whole nap.
+// while: it naps between looks, and steals only from a P that is crowded, or stood still all nap.
 #pragma once
 
 #include <goro/detail/sched/wake.hpp>
@@ -90,7 +90,8 @@ class searcher {
   static constexpr nanos stale_after = 1500;
 
   static constexpr nanos review_period = 100 * microsecond, patience = 4 * millisecond;
-  static constexpr nanos patient_nap = 100 * microsecond;
+  static constexpr nanos patient_nap = 150 * microsecond;  ///< Longer than a turn.
+  static constexpr std::uint32_t crowd = 16;
 
   /// Ends a stretch of work, and now and then judges whether the last few were worth it.
   void review(nanos time) noexcept {
@@ -105,7 +106,7 @@ class searcher {
   /// It stays a searcher, so that the others wake nobody for work that it will look at.
   void nap_patiently(processor& p, g_list& woken) noexcept {
     for (const auto& other : host_.processors()) {
-      other->arrivals_seen = other->queue.arrivals();
+      other->departures_seen = other->queue.departures();
       other->handovers_seen = std::uint32_t{other->handovers};
     }
     doze(p, std::min(p.timers.earliest(), now() + patient_nap), woken);
@@ -115,7 +116,10 @@ class searcher {
   goroutine* steal_neglected(processor& p) noexcept {
     if (!std::exchange(watched_, false)) return nullptr;
     return each_victim(p, [&](processor& victim) {
-      if (victim.queue.still_holds(victim.arrivals_seen)) return p.queue.steal_from(victim.queue);
+      const std::uint32_t queued = victim.queue.size();
+      if (queued > crowd || (queued > 0 && victim.queue.departures() == victim.departures_seen)) {
+        return p.queue.steal_from(victim.queue);
+      }
       if (victim.handovers == victim.handovers_seen && victim.queue.has_next()) {
         return victim.queue.steal_next();
       }
