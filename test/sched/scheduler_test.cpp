@@ -77,6 +77,19 @@ TEST_CASE("goroutines that yield take turns") {
   });
 }
 
+TEST_CASE("a yield lets the goroutine just started go first, wherever a turn ends") {
+  test::run(without_preemption(1), []() -> goro::task<> {
+    const auto nothing = []() -> goro::task<> { co_return; };
+    for (int round = 0; round < 3000; ++round) {
+      for (int call = 0; call < round % 1100; ++call) co_await nothing();
+      const auto ran = std::make_shared<std::atomic<bool>>(false);
+      goro::go([ran] { *ran = true; });
+      co_await goro::yield();
+      EXPECT(*ran);
+    }
+  });
+}
+
 TEST_CASE("as many goroutines as there are Ps run at once") {
   for (const int procs : {2, 16}) {
     test::run(without_preemption(procs), [procs]() -> goro::task<> {

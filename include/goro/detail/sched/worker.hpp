@@ -108,6 +108,8 @@ class worker {
       } else if (had_scope) [[unlikely]] {
         adopt(p_->forks.promote_newest());  // It may be the sibling that this G was to run next.
       }
+      // Left in `runnext`, a goroutine could be moved behind the one that yields to it.
+      if (cause == stop_cause::yielded) adopt(p_->queue.take_next(thread_));
       if (runnable) requeue(g);
       return;
     }
