@@ -1,7 +1,7 @@
 // How evenly, and at what cost, goroutines that never await are made to share their Ps.
 #include <goro/goro.hpp>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <ctime>
@@ -106,8 +106,8 @@ int main(int argc, char** argv) try {
     throw std::invalid_argument(
         "usage: preemption share PROCS HOGS | preemption batch PROCS COUNT");
   }
-  const int procs = std::atoi(args[1].c_str());
-  const int count = std::atoi(args[2].c_str());
+  const int procs = goro::detail::parse_number<int>(args[1]).value_or(0);
+  const int count = goro::detail::parse_number<int>(args[2]).value_or(0);
   if (procs < 1 || count < 1) throw std::invalid_argument("the two numbers must be positive");
   if (args[0] == "share") {
     goro::run({.procs = procs}, share, count, 5s);

@@ -120,7 +120,7 @@ TEST_CASE("an owner and its thieves take each goroutine exactly once") {
       if (index % 3 == 0) records.note(queue.pop());
       if (index % 7 == 0) records.note(queue.take_next());
     }
-    while (queue.size() > 0) records.note(queue.pop());
+    while (const goroutine* const g = queue.pop()) records.note(g);
     records.note(queue.take_next());
   }
   CHECK(records.each_once());

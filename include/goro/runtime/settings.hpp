@@ -5,7 +5,7 @@
 #include <goro/base/options.hpp>
 #include <goro/detail/os/cpu_count.hpp>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <strings.h>
 
 namespace goro::detail {

@@ -50,7 +50,7 @@ inline constexpr bool needs_no_temporary =
 template <class Signature, class... Args>
 inline constexpr bool binds_directly = false;
 template <class R, class... Parameters, class... Args>
-  requires(sizeof...(Parameters) == sizeof...(Args))
+  requires(sizeof...(Parameters) == sizeof...(Args))  // NOLINT(misc-redundant-expression)
 inline constexpr bool binds_directly<std::function<R(Parameters...)>, Args...> =
     (needs_no_temporary<Parameters, Args> && ...);
 

@@ -17,7 +17,7 @@ inline constexpr nanos second = 1000 * millisecond;
 
 inline nanos read_clock(clockid_t id) noexcept {
   timespec time{};
-  clock_gettime(id, &time);
+  (void)clock_gettime(id, &time);
   return time.tv_sec * second + time.tv_nsec;
 }
 

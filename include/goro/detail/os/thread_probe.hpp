@@ -37,7 +37,7 @@ class thread_probe {
   thread_probe(const thread_probe&) = delete;
   thread_probe& operator=(const thread_probe&) = delete;
   ~thread_probe() {
-    if (has_timer_) timer_delete(timer_);
+    if (has_timer_) (void)timer_delete(timer_);
   }
 
   [[nodiscard]] nanos cpu_time() const noexcept { return read_clock(clock_); }

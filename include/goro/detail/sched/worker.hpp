@@ -191,6 +191,7 @@ class worker {
     interrupted_ = must_stop() || (time >= p.paused_turn_at && may_resume_paused(time));
 
     if (turn_over) pacer_.begin_turn();
+    // NOLINTNEXTLINE(readability-container-size-empty): `empty` counts `runnext` too
     return turn_over && p.queue.size() > 0;
   }
 
@@ -203,6 +204,7 @@ class worker {
     }
     if (p_->io->poll(woken)) p_->checked_at = now();
     adopt_woken(woken);
+    // NOLINTNEXTLINE(readability-container-size-empty): `empty` counts `runnext` too
     if (p_->queue.has_next() && p_->queue.size() > 0) announce_surplus(host_);
   }
 
