@@ -260,6 +260,33 @@ TEST_CASE("hogs may use the runtime while they are being preempted") {
   });
 }
 
+TEST_CASE("the runtime may be resized and stopped at any point of a hand-off") {
+  const test::watchdog guard;
+  const long threads_before = test::process::threads();
+  const auto unruly = [](int seed, std::shared_ptr<std::atomic<int>> steps) -> goro::task<> {
+    for (int step = seed;; step += seed, ++*steps) {
+      compute_for(step % 5 * 700us);
+      if (step % 3 == 0) usleep(100);
+      if (step % 4 == 0) goro::set_procs(1 + step % 3);
+      if (step % 7 == 0) co_await goro::blocking([] { goro::go([] {}); });
+      goro::go([] {});
+      co_await goro::sleep(step % 2 * 30us);
+    }
+  };
+  for (int round = 0; round < 30; ++round) {
+    const goro::options options{
+        .procs = 1 + round % 3, .max_threads = round % 4 == 0 ? 3 : 100, .time_slice = 50us};
+    const int steps_taken = goro::run(options, [&]() -> goro::task<int> {
+      const auto steps = std::make_shared<std::atomic<int>>(0);
+      for (int seed = 1; seed <= 6; ++seed) goro::go(+unruly, seed, steps);
+      while (*steps < round) co_await goro::sleep(100us);
+      co_return steps->load();
+    });
+    CHECK(steps_taken >= round);
+  }
+  while (test::process::threads() > threads_before) std::this_thread::sleep_for(1ms);
+}
+
 TEST_CASE("a paused thread's lock does not hang a thread that wants it inside the runtime") {
   static std::mutex wanted;
   struct locks_when_moved {

@@ -2,6 +2,7 @@
 #include "support.hpp"
 
 #include <memory>
+#include <set>
 
 using namespace std::chrono_literals;
 
@@ -184,14 +185,12 @@ TEST_CASE("go outside a runtime is a panic that names run") {
 TEST_CASE("calls that finish at once leave the native stack flat") {
   test::run_on_1([]() -> goro::task<> {
     const auto position = []() -> goro::task<std::uintptr_t> { co_return native_stack_position(); };
-    // A hand-off may move the goroutine to another thread's stack, but only now and then.
-    int moves = 0;
-    std::uintptr_t last = 0;
-    for (int call = 0; call < test::scaled(2'000'000); ++call) {
+    std::set<std::uintptr_t> positions;  // A few for each thread that the goroutine runs on.
+    for (int call = 0; call < test::scaled(1'000'000); ++call) {
       const std::uintptr_t here = co_await position();
-      if (here != std::exchange(last, here)) ++moves;
+      positions.insert(here);
     }
-    EXPECT(moves < 1000);
+    EXPECT(positions.size() < 100);
   });
 }
 
