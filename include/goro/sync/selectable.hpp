@@ -36,7 +36,7 @@ class [[GORO_AWAITABLE]] handled : public Op {
       return fn_(Op::result());
     } else {
       // The value may be a guard.
-      [[maybe_unused]] const auto kept = call_for_value([this] { return Op::result(); });
+      [[maybe_unused]] const auto kept = call_for_value([&] { return Op::result(); });
       return fn_();
     }
   }
