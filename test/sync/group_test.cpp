@@ -345,6 +345,18 @@ TEST_CASE("goexit in a task of all or race ends the caller too, once the rest ar
   });
 }
 
+TEST_CASE("a goexit in a task of all does not hide a sibling's earlier exception") {
+  test::run_on_1_2_16([]() -> task<> {
+    auto exit_when_cancelled = []() -> task<> {
+      (void)co_await goro::timeout(1h, test::forever());
+      co_await goro::goexit();
+    };
+    auto caller = goro::spawn(
+        [&]() -> task<> { co_await goro::all(exit_when_cancelled(), fail_after(100us)); });
+    EXPECT_THROWS(std::range_error, "child failed", co_await caller);
+  });
+}
+
 TEST_CASE("owning lambdas given to awaited calls are destroyed once") {
   test::run_on_1([]() -> task<> {
     std::atomic<int> live = 0, calls = 0;

@@ -1,6 +1,6 @@
 // `all` and `race`: tasks in parallel, cancelled and joined as the children of a `scope` are.
 // A single wait will do in place of a task. A `goexit` in one of the tasks ends the caller too,
-// once the others have been joined.
+// once the others have been joined, unless one of them had thrown.
 #pragma once
 
 #include <goro/sync/fork_join.hpp>

@@ -52,6 +52,8 @@ class family {
     cancel_now(scope);
   }
 
+  [[nodiscard]] bool threw() const noexcept { return exception_ != nullptr; }
+
   /// Rethrows the failure, or gives it if it was a `result`'s.
   [[nodiscard]] const std::error_code* pass_on() const {
     if (!error_) [[likely]] return nullptr;

@@ -113,7 +113,7 @@ class fork_join : public family, fork_job, continuation {
   bool conclude(goroutine& g, thread_state& thread) noexcept {
     g.scope = scope.outer;
     g.top->forking = false;
-    if (!exited_.load(relaxed)) [[likely]] return true;
+    if (!exited_.load(relaxed) || threw()) [[likely]] return true;
     thread.next = step::exit;
     return false;
   }
@@ -170,7 +170,7 @@ class fork_join : public family, fork_job, continuation {
 
   [[gnu::noinline]] void stop_for_exit() noexcept {
     exited_.store(true, relaxed);
-    cancel_now(scope);
+    fail(nullptr, {});
   }
 
   Branches branches_;
