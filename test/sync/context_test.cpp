@@ -230,6 +230,16 @@ TEST_CASE("a context's after_func runs as a goroutine when it ends, or has ended
   });
 }
 
+TEST_CASE("a context's after_func meets its deadline in a later runtime") {
+  const auto ctx = context().with_timeout(30ms);
+  test::run_on_1([&] { ctx.after_func([] {}).stop(); });
+  test::run_on_1([&]() -> task<> {
+    const goro::chan<> ran;
+    ctx.after_func([ran] { ran.close(); });
+    EXPECT(!co_await ran.recv());
+  });
+}
+
 TEST_CASE("when stop races cancel, a context's after_func runs exactly if stop says false") {
   test::run_on_1_2_16([]() -> task<> {
     constexpr int rounds = test::scaled(2'000);

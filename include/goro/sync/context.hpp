@@ -164,9 +164,10 @@ template <class Fn>
 context::callback context::after_func(Fn&& fn) const {
   static_assert(detail::check_detachable<Fn>());
   detail::scheduler& host = detail::current_scheduler(detail::outside_runtime);
-  const context watched = state_ ? *this : context(with_cancel());
+  // A child of its own, whose alarm is in this runtime. The background's can go with the handle.
+  const context watched = with_cancel();
   if (watched.deadline()) (void)watched.state_->wind_up();
-  auto job = [kept = state_, call = std::forward<Fn>(fn)]() mutable {
+  auto job = [kept = state_ ? watched : context(), call = std::forward<Fn>(fn)]() mutable {
     return detail::call_in_frame(call);
   };
   callback handle(watched.state_, new detail::launch_hook(host, std::move(job)));
