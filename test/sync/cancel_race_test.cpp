@@ -265,6 +265,8 @@ struct accepting : listening {
     }
     std::array<char, 1> greeting{};
     for (int i = 0; i < supplies; ++i) {
+      // The kernel may drop a handshake that meets the close, and says so only when written to.
+      (void)co_await clients.at(i)->write("?");
       if (co_await clients.at(i)->read(greeting)) ++effects;
     }
     EXPECT_EQ(effects, succeeded);
