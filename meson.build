@@ -30,6 +30,14 @@ import('pkgconfig').generate(
 add_project_arguments('-Wconversion', '-Wshadow', language: 'cpp')
 fs = import('fs')
 
+# Only <goro/tls.hpp> needs it.
+openssl_dep = dependency(
+  'openssl',
+  version: '>=3',
+  include_type: 'system',
+  required: get_option('tests').enabled(),
+)
+
 foreach option, directory : {'samples': 'samples', 'benchmarks': 'bench', 'tests': 'test'}
   if get_option(option).disable_auto_if(meson.is_subproject()).allowed()
     subdir(directory)

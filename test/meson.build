@@ -19,6 +19,10 @@ io_test_files = [
   'sync/cancel_race_test.cpp',
 ]
 
+if openssl_dep.found()
+  io_test_files += 'tls/tls_test.cpp'
+endif
+
 # The suffix of a test's name, and its environment.
 any_backend = {'': {}}
 each_backend = {'@epoll': {'GORO_BACKEND': 'epoll'}}
@@ -62,7 +66,7 @@ goro_test = executable(
   'goro_test',
   test_files + io_test_files,
   cpp_pch: 'pch/test_pch.hpp',
-  dependencies: [goro_dep, catch2_dep],
+  dependencies: [goro_dep, catch2_dep, openssl_dep],
   link_whole: test_main,
 )
 

@@ -1,0 +1,477 @@
+#include <goro/tls.hpp>
+
+#include "support.hpp"
+
+#include <openssl/pem.h>
+
+#include <array>
+#include <memory>
+
+namespace {
+
+using namespace std::chrono_literals;
+namespace tls = goro::tls;
+using goro::detail::freed_by;
+
+/// A certificate and its key, in a PEM file that lives in memory.
+class identity {
+ public:
+  /// `names` is a subjectAltName, or null for an authority. With no issuer it signs itself.
+  identity(const char* subject, const char* names, const identity* issuer, long days_left = 1) {
+    X509* const made = certificate_.get();
+    X509_set_version(made, X509_VERSION_3);
+    X509_NAME_add_entry_by_txt(X509_get_subject_name(made), "CN", MBSTRING_ASC,
+                               goro::detail::as_octets(subject), -1, -1, 0);
+    const identity& signer = issuer ? *issuer : *this;
+    X509_set_issuer_name(made, X509_get_subject_name(signer.certificate_.get()));
+    X509_gmtime_adj(X509_getm_notBefore(made), -2 * day);
+    X509_gmtime_adj(X509_getm_notAfter(made), days_left * day);
+    X509_set_pubkey(made, key_.get());
+    const std::unique_ptr<X509_EXTENSION, freed_by<X509_EXTENSION_free>> use(
+        X509V3_EXT_conf_nid(nullptr, nullptr, names ? NID_subject_alt_name : NID_basic_constraints,
+                            names ? names : "CA:TRUE"));
+    X509_add_ext(made, use.get(), -1);
+    X509_sign(made, signer.key_.get(), EVP_sha256());
+
+    const std::unique_ptr<BIO, freed_by<BIO_free>> out(BIO_new_fd(file_.get(), BIO_NOCLOSE));
+    PEM_write_bio_X509(out.get(), made);
+    if (issuer) PEM_write_bio_X509(out.get(), issuer->certificate_.get());
+    PEM_write_bio_PrivateKey(out.get(), key_.get(), nullptr, nullptr, 0, nullptr, nullptr);
+  }
+
+  [[nodiscard]] std::string file() const { return "/proc/self/fd/" + std::to_string(file_.get()); }
+
+ private:
+  static constexpr long day = 86400;
+  std::unique_ptr<EVP_PKEY, freed_by<EVP_PKEY_free>> key_{
+      EVP_PKEY_Q_keygen(nullptr, nullptr, "EC", "P-256")};
+  std::unique_ptr<X509, freed_by<X509_free>> certificate_{X509_new()};
+  goro::detail::unique_fd file_{memfd_create("pem", MFD_CLOEXEC)};
+};
+
+/// A socket that can be told to misbehave.
+struct wire {
+  struct faults {
+    std::size_t longest_read = SIZE_MAX;
+    std::size_t cancel_write_after = SIZE_MAX;  ///< Once.
+    bool corrupt_reads = false;
+  };
+
+  explicit wire(goro::net::tcp_stream over) : socket(std::move(over)) {}
+
+  goro::task<goro::result<std::size_t>> read(std::span<std::byte> room) const {
+    const auto got = co_await socket.read(room.first(std::min(room.size(), fault->longest_read)));
+    if (got && fault->corrupt_reads) room[*got - 1] ^= std::byte{1};
+    co_return got;
+  }
+
+  goro::task<goro::io_result> write(std::span<const std::byte> bytes) const {
+    const std::size_t allowed = std::exchange(fault->cancel_write_after, SIZE_MAX);
+    const auto wrote = co_await socket.write(bytes.first(std::min(bytes.size(), allowed)));
+    if (!wrote || wrote.count() == bytes.size()) co_return wrote;
+    co_return goro::io_result(wrote.count(), make_error_code(std::errc::operation_canceled));
+  }
+
+  void close() const { socket.close(); }
+
+  goro::net::tcp_stream socket;
+  std::shared_ptr<faults> fault = std::make_shared<faults>();
+};
+
+using stream = tls::stream<wire>;
+static_assert(tls::duplex<stream>);
+
+goro::task<std::pair<wire, wire>> connected_wires() {
+  const auto listener = goro::net::listen("127.0.0.1:0").value();
+  const auto near = co_await goro::net::dial(listener.local_address());
+  const auto far = co_await listener.accept();
+  co_return std::pair(wire(*near), wire(*far));
+}
+
+struct ends {
+  goro::result<stream> client, server;
+};
+
+/// A client and a server who trust each other until a test changes something.
+struct setup {
+  identity root{"root", nullptr, nullptr};
+  identity intermediate{"intermediate", nullptr, &root};
+  identity leaf{"leaf.test", "DNS:localhost,DNS:*.wild.test,IP:127.0.0.1,IP:::1", &intermediate};
+  tls::client_options client{.roots_file = root.file()};
+  tls::server_options server{.certificate_file = leaf.file()};
+  int newest_version = TLS1_3_VERSION;
+  long longest_record = SSL3_RT_MAX_PLAIN_LENGTH;  ///< From the server.
+
+  [[nodiscard]] tls::client_config client_config() const {
+    return tls::client_config::make(client).value();
+  }
+
+  [[nodiscard]] tls::server_config server_config() const {
+    auto config = tls::server_config::make(server).value();
+    SSL_CTX_set_max_proto_version(config.native_handle(), newest_version);
+    SSL_CTX_set_max_send_fragment(config.native_handle(), longest_record);
+    return config;
+  }
+
+  [[nodiscard]] goro::task<ends> connect(std::string host = "localhost") const {
+    auto wires = co_await connected_wires();
+    auto accepting = goro::spawn(tls::server<wire>, std::move(wires.second), server_config());
+    auto near = co_await tls::client(std::move(wires.first), std::move(host), client_config());
+    auto far = co_await accepting;
+    co_return ends{std::move(near), std::move(far)};
+  }
+};
+
+/// No stretch of it is like another, so a lost, repeated or misplaced record shows.
+std::string numbered_bytes(std::size_t size) {
+  std::string text;
+  for (int number = 0; text.size() < size; ++number) text.append(std::to_string(number)) += ' ';
+  return text.substr(0, size);
+}
+
+goro::task<std::string> read_to_eof(stream from) {
+  std::string all, chunk(20000, '\0');
+  for (;;) {
+    const auto got = co_await from.read(chunk);
+    if (!got) {
+      EXPECT_EQ(got.error(), goro::errc::eof);
+      co_return all;
+    }
+    all.append(chunk, 0, *got);
+  }
+}
+
+goro::task<> write_and_shut_down(stream to, std::string bytes) {
+  EXPECT_EQ((co_await to.write(bytes)).value(), bytes.size());
+  EXPECT(co_await to.shutdown_write());
+}
+
+goro::task<std::error_code> read_error(stream from) {
+  std::array<char, 64> room{};
+  co_return (co_await from.read(room)).error();
+}
+
+void shrink_buffers(const stream& of) {
+  for (const int which : {SO_SNDBUF, SO_RCVBUF}) {
+    goro::detail::set_option(of.transport().socket.native_handle(), SOL_SOCKET, which, 64 << 10);
+  }
+}
+
+}  // namespace
+
+TEST_CASE("tls::dial verifies the host in its address and carries lines over a socket") {
+  const setup both;
+  test::run_on_1([&]() -> goro::task<> {
+    const auto listener = goro::net::listen("127.0.0.1:0").value();
+    auto dialling =
+        goro::spawn(tls::dial, listener.local_address().to_string(), both.client_config());
+    const auto socket = co_await listener.accept();
+    const auto server = (co_await tls::server(*socket, both.server_config())).value();
+    goro::buffered_reader lines((co_await dialling).value());
+    EXPECT(co_await server.write("one\ntwo\n"));
+    EXPECT_EQ((co_await lines.read_line()).value(), "one");
+    EXPECT_EQ((co_await lines.read_line()).value(), "two");
+    EXPECT_EQ((co_await tls::dial(":1", both.client_config())).error(), goro::errc::invalid_host);
+  });
+}
+
+TEST_CASE("both ends of TLS write and read at once, through buffers far smaller than the data") {
+  setup both;
+  both.newest_version = GENERATE(TLS1_2_VERSION, TLS1_3_VERSION);
+  const std::string bytes = numbered_bytes(2 << 20);
+  test::run_on_1_2_16([&]() -> goro::task<> {
+    const ends pair = co_await both.connect();
+    EXPECT_EQ(SSL_version(pair.client->native_handle()), both.newest_version);
+    EXPECT(co_await goro::scope([&](goro::group& all) {
+      for (const stream& end : {*pair.client, *pair.server}) {
+        shrink_buffers(end);
+        all.go(write_and_shut_down, end, bytes);
+        all.go([&, end]() -> goro::task<> { EXPECT(co_await read_to_eof(end) == bytes); });
+      }
+    }));
+  });
+}
+
+TEST_CASE("TLS writes from many goroutines are never interleaved") {
+  const setup both;
+  test::run_on_1_2_16([&]() -> goro::task<> {
+    const ends pair = co_await both.connect();
+    std::string letters = "abcdefgh", seen, block(150000, '\0');
+    goro::wait_group writers;
+    for (const char letter : letters) {
+      writers.go([&](std::string own) -> goro::task<> { EXPECT(co_await pair.client->write(own)); },
+                 std::string(block.size(), letter));
+    }
+    while (seen.size() < letters.size()) {
+      EXPECT(co_await pair.server->read_exact(block));
+      EXPECT_EQ(block.find_first_not_of(block[0]), std::string::npos);
+      seen += block[0];
+    }
+    co_await writers.wait();
+    EXPECT(std::ranges::is_permutation(seen, letters));
+  });
+}
+
+TEST_CASE("a TLS client accepts only the names and addresses in the certificate") {
+  const setup both;
+  test::run_on_1([&]() -> goro::task<> {
+    for (const char* host :
+         std::array{"LOCALHOST", "localhost.", "a.wild.test", "127.0.0.1", "::1"}) {
+      EXPECT((co_await both.connect(host)).client);
+    }
+    // The subject's common name is not a host name.
+    for (const char* host : std::array{"other.test", "a.b.wild.test", "127.0.0.2", "leaf.test"}) {
+      const ends pair = co_await both.connect(host);
+      EXPECT(pair.client.error() == tls::errc::wrong_host);
+      EXPECT(pair.client.error() == tls::errc::bad_certificate);
+      EXPECT(pair.server.error() == tls::errc::refused_by_peer);
+    }
+    const std::array<std::string, 4> malformed{"", ".wild.test", std::string("localhost\0x", 11),
+                                               std::string(300, 'x')};
+    for (const std::string& host : malformed) {
+      EXPECT_EQ((co_await both.connect(host)).client.error(), goro::errc::invalid_host);
+    }
+  });
+}
+
+TEST_CASE("a TLS client says why it refuses a chain, unless it is told not to verify") {
+  setup both;
+  const identity self_signed("self", "DNS:localhost", nullptr);
+  const identity expired("old", "DNS:localhost", &both.root, -1);
+  test::run_on_1([&]() -> goro::task<> {
+    both.server.certificate_file = expired.file();
+    const std::error_code too_old = (co_await both.connect()).client.error();
+    EXPECT(too_old == tls::errc::expired_certificate);
+    EXPECT(test::contains(too_old.message(), "certificate has expired"));
+
+    both.server.certificate_file = self_signed.file();
+    EXPECT((co_await both.connect()).client.error() == tls::errc::untrusted_certificate);
+    both.client.insecure_skip_verify = true;
+    EXPECT((co_await both.connect()).client);
+
+    auto wires = co_await connected_wires();
+    auto accepting = goro::spawn(tls::server<wire>, wires.second, both.server_config());
+    const auto by_default = co_await tls::client(wires.first, "localhost");
+    EXPECT(by_default.error() == tls::errc::untrusted_certificate);
+    EXPECT((co_await accepting).error() == tls::errc::refused_by_peer);
+  });
+}
+
+TEST_CASE("a TLS server with client roots serves only clients that they signed") {
+  setup both;
+  const identity stranger("stranger", "DNS:stranger", nullptr);
+  both.server.client_roots_file = both.root.file();
+  test::run_on_1([&]() -> goro::task<> {
+    const ends anonymous = co_await both.connect();
+    EXPECT(anonymous.server.error() == tls::errc::no_certificate);
+    EXPECT(co_await read_error(*anonymous.client) == tls::errc::refused_by_peer);
+    both.client.certificate_file = stranger.file();
+    EXPECT((co_await both.connect()).server.error() == tls::errc::untrusted_certificate);
+    both.client.certificate_file = both.leaf.file();
+    EXPECT((co_await both.connect()).server);
+  });
+}
+
+TEST_CASE("ALPN takes the server's best protocol that the client offers") {
+  setup both;
+  both.server.alpn = {"h2", "http/1.1"};
+  test::run_on_1([&]() -> goro::task<> {
+    EXPECT((co_await both.connect()).client->alpn().empty());
+    both.client.alpn.emplace_back("gopher");
+    const ends refused = co_await both.connect();
+    EXPECT(refused.client.error() == tls::errc::refused_by_peer);
+    EXPECT(test::contains(refused.server.error().message(), "no application protocol"));
+    both.client.alpn.emplace_back("http/1.1");
+    both.client.alpn.emplace_back("h2");
+    const ends agreed = co_await both.connect();
+    EXPECT_EQ(agreed.client->alpn(), "h2");
+    EXPECT_EQ(agreed.server->alpn(), "h2");
+  });
+}
+
+TEST_CASE("a TLS config names what is wrong with its options") {
+  const setup both;
+  const auto error_of = [](const tls::server_options& options) {
+    return tls::server_config::make(options).error();
+  };
+  const std::string good = both.leaf.file();
+  CHECK((error_of({.certificate_file = "/no/such.pem"}) == std::errc::no_such_file_or_directory));
+  CHECK((error_of({.certificate_file = "/dev/null"}) == tls::errc::bad_certificate_file));
+  CHECK((error_of({good, "/dev/null"}) == tls::errc::bad_key_file));
+  CHECK((error_of({good, both.root.file()}) == tls::errc::bad_key_file));
+  CHECK((error_of({good, good, "/dev/null"}) == tls::errc::bad_certificate_file));
+  CHECK((error_of({.certificate_file = good, .alpn = {""}}) == tls::errc::bad_protocol_name));
+  CHECK((tls::client_config::make({.roots_file = "/no/such.pem"}).error() ==
+         std::errc::no_such_file_or_directory));
+  CHECK(ERR_peek_error() == 0);
+}
+
+TEST_CASE("close_notify ends one direction of TLS, and an end without it is truncation") {
+  setup both;
+  both.newest_version = GENERATE(TLS1_2_VERSION, TLS1_3_VERSION);
+  test::run_on_1([&]() -> goro::task<> {
+    const ends pair = co_await both.connect();
+    co_await write_and_shut_down(*pair.client, "question");
+    EXPECT(co_await pair.client->shutdown_write());
+    EXPECT((co_await pair.client->write("more")).error() == std::errc::broken_pipe);
+    EXPECT_EQ(co_await read_to_eof(*pair.server), "question");
+    EXPECT_EQ(co_await read_error(*pair.server), goro::errc::eof);
+
+    EXPECT(co_await pair.server->write("half an answer"));
+    pair.server->close();
+    std::string room(100, '\0');
+    const goro::io_result got = co_await pair.client->read_exact(room);
+    EXPECT_EQ(room.substr(0, got.count()), "half an answer");
+    EXPECT(got.error() == tls::errc::truncated);
+  });
+}
+
+TEST_CASE("a corrupt TLS record fails its reader for good and tells the writer") {
+  const setup both;
+  test::run_on_1([&]() -> goro::task<> {
+    const ends pair = co_await both.connect();
+    pair.server->transport().fault->corrupt_reads = true;
+    EXPECT(co_await pair.client->write("secret"));
+    const std::error_code error = co_await read_error(*pair.server);
+    EXPECT(error == tls::errc::protocol_error);
+    EXPECT_EQ((co_await pair.server->write("x")).error(), error);
+    EXPECT(co_await read_error(*pair.client) == tls::errc::refused_by_peer);
+  });
+}
+
+TEST_CASE("a TLS handshake fails with a peer that speaks something else, leaves or is silent") {
+  const setup both;
+  test::run_on_1([&]() -> goro::task<> {
+    auto wires = co_await connected_wires();
+    EXPECT(co_await wires.first.socket.write("GET / HTTP/1.1\r\n\r\n"));
+    const auto plain = co_await tls::server(wires.second, both.server_config());
+    EXPECT_EQ(plain.error().message(), "TLS protocol error: http request");
+
+    wires = co_await connected_wires();
+    const auto silent =
+        co_await goro::timeout(5ms, tls::server(wires.second, both.server_config()));
+    EXPECT(silent.error() == std::errc::timed_out);
+    wires.first.close();
+    const auto gone = co_await tls::server(wires.second, both.server_config());
+    EXPECT(gone.error() == tls::errc::truncated);
+  });
+}
+
+TEST_CASE("closing a TLS stream ends its waits, and a reset is the transport's error") {
+  const setup both;
+  test::run_on_1([&]() -> goro::task<> {
+    const ends pair = co_await both.connect();
+    auto first = goro::spawn(read_error, *pair.client);
+    auto second = goro::spawn(read_error, *pair.client);
+    co_await goro::sleep(1ms);
+    const linger reset{1, 0};
+    setsockopt(pair.client->transport().socket.native_handle(), SOL_SOCKET, SO_LINGER, &reset,
+               sizeof reset);
+    pair.client->close();
+    EXPECT_EQ(co_await first, goro::errc::closed);
+    EXPECT_EQ(co_await second, goro::errc::closed);
+    EXPECT_EQ((co_await pair.client->write("x")).error(), goro::errc::closed);
+    EXPECT(co_await read_error(*pair.server) == std::errc::connection_reset);
+    EXPECT((co_await pair.server->write("x")).error() == std::errc::broken_pipe);
+  });
+}
+
+TEST_CASE("a TLS record that a cancellation cut in two is finished by the next calls") {
+  const setup both;
+  test::run_on_1([&]() -> goro::task<> {
+    const ends pair = co_await both.connect();
+    pair.client->transport().fault->cancel_write_after = 10;
+    const goro::io_result cut = co_await pair.client->write("whole message");
+    EXPECT(cut.error() == std::errc::operation_canceled);
+    EXPECT_EQ(cut.count(), 13);
+
+    std::string room(13, '\0');
+    const goro::io_result early = co_await goro::timeout(5ms, pair.server->read_exact(room));
+    EXPECT(early.error() == std::errc::timed_out && early.count() == 0);
+    EXPECT(co_await pair.client->write(""));
+    EXPECT(co_await pair.server->read_exact(room));
+    EXPECT_EQ(room, "whole message");
+
+    const goro::cancel_context ended = goro::context().with_cancel();
+    ended.cancel();
+    const goro::io_result late = co_await goro::with(ended, pair.client->write("never"));
+    EXPECT(late.error() == std::errc::operation_canceled && late.count() == 0);
+    EXPECT(co_await pair.client->shutdown_write());
+    EXPECT_EQ(co_await read_to_eof(*pair.server), "");
+  });
+}
+
+TEST_CASE("TLS reads and writes that keep timing out lose and repeat no byte") {
+  const setup both;
+  const std::string bytes = numbered_bytes(2 << 20);
+  test::run_on_1_2_16([&]() -> goro::task<> {
+    const ends pair = co_await both.connect();
+    shrink_buffers(*pair.client);
+    shrink_buffers(*pair.server);
+    // It doubles until the call gets somewhere, so that a slow machine still finishes.
+    const auto next_limit = [](auto limit, bool progress) { return progress ? 10us : 2 * limit; };
+    auto writing = goro::spawn([&]() -> goro::task<int> {
+      int timeouts = 0;
+      auto limit = 10us;
+      for (std::string_view rest = bytes; !rest.empty();) {
+        const goro::io_result wrote = co_await goro::timeout(limit, pair.client->write(rest));
+        EXPECT(wrote || wrote.error() == std::errc::timed_out);
+        timeouts += !wrote;
+        rest.remove_prefix(wrote.count());
+        limit = next_limit(limit, wrote.count() > 0);
+      }
+      EXPECT(co_await pair.client->shutdown_write());
+      co_return timeouts;
+    });
+    std::string got(bytes.size(), '\0');
+    auto limit = 10us;
+    for (std::span<char> rest = got; !rest.empty();) {
+      const goro::io_result read = co_await goro::timeout(limit, pair.server->read_exact(rest));
+      if (!EXPECT(read || read.error() == std::errc::timed_out)) break;
+      rest = rest.subspan(read.count());
+      limit = next_limit(limit, read.count() > 0);
+    }
+    EXPECT(got == bytes);
+    EXPECT_EQ(co_await read_to_eof(*pair.server), "");
+    EXPECT(co_await writing > 0);
+  });
+}
+
+TEST_CASE("a TLS writer gets past a handshake message that its reader has only half of") {
+  setup both;
+  // A session ticket holds the client's certificate, which makes it longer than one record.
+  both.server.client_roots_file = both.root.file();
+  both.client.certificate_file = both.leaf.file();
+  both.longest_record = 512;
+  test::run_on_1([&]() -> goro::task<> {
+    const ends pair = co_await both.connect();
+    pair.client->transport().fault->longest_read = 16;
+    auto reading = goro::spawn(read_to_eof, *pair.client);
+    const std::string bytes = numbered_bytes(200);
+    for (const char& byte : bytes) EXPECT(co_await pair.client->write(std::span(&byte, 1)));
+    EXPECT(co_await pair.client->shutdown_write());
+    EXPECT_EQ(co_await read_to_eof(*pair.server), bytes);
+    co_await write_and_shut_down(*pair.server, "done");
+    EXPECT_EQ(co_await reading, "done");
+  });
+}
+
+TEST_CASE("TLS goes on through a key update, and a reader alone refuses renegotiation") {
+  setup both;
+  test::run_on_1([&]() -> goro::task<> {
+    const ends modern = co_await both.connect();
+    EXPECT(SSL_key_update(modern.client->native_handle(), SSL_KEY_UPDATE_REQUESTED));
+    co_await write_and_shut_down(*modern.client, "new keys");
+    EXPECT_EQ(co_await read_to_eof(*modern.server), "new keys");
+    co_await write_and_shut_down(*modern.server, "mine too");
+    EXPECT_EQ(co_await read_to_eof(*modern.client), "mine too");
+
+    both.newest_version = TLS1_2_VERSION;
+    const ends old = co_await both.connect();
+    SSL_clear_options(old.client->native_handle(), SSL_OP_NO_RENEGOTIATION);
+    EXPECT(SSL_renegotiate(old.client->native_handle()));
+    auto serving = goro::spawn(read_error, *old.server);
+    EXPECT(test::contains((co_await read_error(*old.client)).message(), "no renegotiation"));
+    EXPECT(co_await serving == tls::errc::refused_by_peer);
+  });
+}
