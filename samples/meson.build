@@ -28,13 +28,15 @@ other_sample_files = [
   'squares.cpp',
 ]
 
+subdir('servers')
+
 # A precompiled header serves one target, so one target compiles every sample's object file.
-all_sample_files = sample_files + io_sample_files + other_sample_files
+all_sample_files = sample_files + io_sample_files + other_sample_files + server_files
 sample_objects = static_library(
   'sample_objects',
   all_sample_files,
   cpp_pch: 'pch/samples_pch.hpp',
-  dependencies: goro_dep,
+  dependencies: [goro_dep, http_deps],
   implicit_include_directories: false,  # Or a program named semaphore would hide <semaphore>.
   build_by_default: false,
 )
@@ -45,7 +47,7 @@ foreach file : all_sample_files
     file: executable(
       fs.stem(file),
       objects: sample_objects.extract_objects(file),
-      dependencies: goro_dep,
+      dependencies: [goro_dep, file == 'servers/http_server.cpp' ? http_deps : []],
       link_language: 'cpp',
     ),
   }

@@ -11,6 +11,8 @@ have() {
     liburing-dev) pkg-config --exists liburing ;;
     libfmt-dev) pkg-config --exists fmt ;;
     catch2) pkg-config --exists catch2 ;;
+    libllhttp-dev) pkg-config --exists libllhttp || [[ -f /usr/share/llhttp/llhttp.c ]] ;;
+    redis-tools) command -v redis-cli && command -v redis-benchmark ;;
     lib*) [[ $(dpkg-query --show --showformat='${db:Status-Status}' "$1") == installed ]] ;;
     *) command -v "$1" ;;
   esac >/dev/null 2>&1
@@ -18,6 +20,8 @@ have() {
 
 # shellcheck disable=SC2034 # The scripts use it.
 build_packages=(g++ meson ninja-build pkg-config liburing-dev libfmt-dev)
+# shellcheck disable=SC2034 # For <goro/tls.hpp> and the HTTP sample.
+server_packages=(libssl-dev libllhttp-dev)
 
 # need PACKAGE...: installs those that are missing.
 need() {
@@ -36,6 +40,9 @@ need() {
   "${apt[@]}" update
   if apt-cache show libcatch2-dev >/dev/null 2>&1; then # Its name since version 3.
     missing=("${missing[@]/#catch2/libcatch2-dev}")
+  fi
+  if ! apt-cache show libllhttp-dev >/dev/null 2>&1; then # Debian 12 has its C source in this.
+    missing=("${missing[@]/#libllhttp-dev/node-llhttp}")
   fi
   "${apt[@]}" install --yes --no-install-recommends "${missing[@]}"
 }

@@ -17,6 +17,19 @@ if is_variable('samples')
       )
     endforeach
   endforeach
+
+  foreach file : server_files
+    foreach suffix, environment : each_backend
+      test(
+        fs.stem(file) + suffix,
+        find_program('servers/check_@0@.py'.format(fs.stem(file))),
+        args: samples[file],
+        env: environment + {'PYTHONDONTWRITEBYTECODE': '1'},
+        suite: 'servers',
+        timeout: 180,
+      )
+    endforeach
+  endforeach
 endif
 
 if is_variable('yardstick')
