@@ -7,7 +7,7 @@
 #include <goro/base/defer.hpp>
 #include <goro/detail/reactor/epoll.hpp>
 #include <goro/detail/reactor/uring.hpp>
-#include <goro/detail/sched/monitor.hpp>
+#include <goro/detail/sched/census.hpp>
 #include <goro/runtime/settings.hpp>
 
 namespace goro::detail {

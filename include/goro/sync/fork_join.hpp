@@ -9,6 +9,7 @@
 // `stops_at_first` and `collect(failure, winner)`.
 #pragma once
 
+#include <goro/detail/core/registry.hpp>
 #include <goro/sync/family.hpp>
 #include <goro/task/task.hpp>
 
@@ -31,7 +32,7 @@ class fork_join : public family, fork_job, continuation {
     g.top->forking = true;
     g.scope = &scope;
     scope.fork = this;
-    run = proceed_later;
+    kind = &kind_of<proceed_later>;
     promote = [](fork_job& self) noexcept { return static_cast<fork_join&>(self).promote_next(); };
     next = 1;
     count = branches_.size();
@@ -45,7 +46,7 @@ class fork_join : public family, fork_job, continuation {
 
   enum class stage : std::uint8_t { offering, calling, joining };
 
-  struct branch_goroutine final : goroutine, pool::allocated {
+  struct branch_goroutine final : registered_goroutine {
     branch_goroutine(fork_join& parent, std::size_t which) noexcept
         : job(parent), index(which), own_scope(&parent.scope) {
       owner = this_thread().sched;
@@ -135,6 +136,7 @@ class fork_join : public family, fork_job, continuation {
   goroutine* promote_next() noexcept {
     try {
       auto* const child = new branch_goroutine(*this, next);
+      child->state = g_state::runnable;
       promoted_ = true;
       goroutines.add(1);
       count_start(*this_thread().sched, this_thread().proc);

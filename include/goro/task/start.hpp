@@ -8,6 +8,7 @@
 //   finish()    Takes the outcome. Gives a function to call once the record has been destroyed.
 #pragma once
 
+#include <goro/detail/core/registry.hpp>
 #include <goro/detail/sched/preempt.hpp>
 #include <goro/task/task.hpp>
 
@@ -16,9 +17,20 @@
 
 namespace goro::detail {
 
+inline bool is_cancelled(const std::exception_ptr& error) noexcept {
+  try {
+    std::rethrow_exception(error);
+  } catch (const cancelled&) {
+    return true;
+  } catch (...) {
+    return false;
+  }
+}
+
 /// Deals with an exception that nobody will join.
 [[gnu::cold, gnu::noinline]] inline void report_panic(const scheduler& host,
                                                       const std::exception_ptr& error) noexcept {
+  if (host.ended_scope.ended() && is_cancelled(error)) return;
   if (host.settings.on_panic) return host.settings.on_panic(error);
   try {
     std::rethrow_exception(error);
@@ -95,7 +107,7 @@ task<gives<Member Class::*, Object, Args...>> call_in_frame(Member Class::* fn, 
 }
 
 template <class Sink, class Fn, class... Args>
-class function_goroutine final : public goroutine, public pool::allocated {
+class function_goroutine final : public registered_goroutine {
  public:
   template <class SinkArg, class... Given>
   function_goroutine(scheduler& host, SinkArg&& sink, Given&&... given)

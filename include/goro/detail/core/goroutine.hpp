@@ -1,5 +1,6 @@
 // G: a goroutine's record. With its chain of frames, it is all that a goroutine costs.
 //
+//   created ->
 //   runnable -> running -> waiting   -> runnable
 //                       -> runnable  (it yielded, or its turn ended)
 //                       -> preempted -> running, on the same thread
@@ -15,12 +16,25 @@ namespace goro::detail {
 
 class cancel_scope;
 
-/// Work that a G must do, off its frames, before its top frame resumes: the rest of a wait.
-struct continuation {
+class g_list;
+struct continuation;
+
+struct continuation_kind {
+  /// Null if there is nothing left to do once the G has been woken.
   void (*run)(continuation& self) = nullptr;
+  /// While the runtime is halted, has the G attempt its wait again, unless it has been woken.
+  void (*rouse)(continuation& self, goroutine& g, g_list& woken) = nullptr;
 };
 
-enum class g_state : std::uint8_t { runnable, running, waiting, preempted };
+/// The wait that a G is in, and what it must do, off its frames, before its top frame resumes.
+struct continuation {
+  const continuation_kind* kind = nullptr;
+};
+
+template <auto Run, auto Rouse = nullptr>
+inline constexpr continuation_kind kind_of{Run, Rouse};
+
+enum class g_state : std::uint8_t { created, runnable, running, waiting, preempted };
 
 /// The part of a scheduler that is needed to claim one of its goroutines.
 struct g_owner {
@@ -43,7 +57,7 @@ struct goroutine {
 
   std::uint32_t stack_granules = 0;
   atomic<std::uint8_t> claim{0};  ///< See waiter.hpp.
-  hint<g_state> state = g_state::runnable;
+  published<g_state> state = g_state::created;
 
   void push(frame& callee) noexcept {
     stack_granules += callee.granules;

@@ -11,10 +11,11 @@
 #include <goro/detail/core/slab_source.hpp>
 
 #include <algorithm>
+#include <cstring>
 
 namespace goro::detail::pool {
 
-inline constexpr std::size_t largest_block = block_classes * block_granule;
+inline constexpr std::size_t largest_block = block_sizes * block_granule;
 
 inline void poison([[maybe_unused]] void* block, [[maybe_unused]] std::size_t size) noexcept {
 #if defined(GORO_ASAN)
@@ -42,8 +43,12 @@ inline void* pop(free_block*& first, std::size_t size) noexcept {
 }
 
 constexpr std::size_t class_of(std::size_t size) noexcept { return (size - 1) / block_granule; }
+constexpr std::size_t record_class_of(std::size_t size) noexcept {
+  return block_sizes + class_of(size);
+}
+constexpr bool holds_records(std::size_t size_class) noexcept { return size_class >= block_sizes; }
 constexpr std::size_t size_of(std::size_t size_class) noexcept {
-  return (size_class + 1) * block_granule;
+  return (size_class % block_sizes + 1) * block_granule;
 }
 constexpr int batch_of(std::size_t size_class) noexcept {
   return static_cast<int>(std::min<std::size_t>(64, 16384 / size_of(size_class)));
@@ -56,8 +61,9 @@ struct alignas(cache_line) slab : list_node {
   arena* owner = nullptr;
   slab_source::chunk* home = nullptr;
   free_block* returned = nullptr;
-  std::size_t untouched = sizeof(slab);  ///< The offset of the first block never handed out.
-  int used = 0;
+  std::uint32_t untouched = sizeof(slab);  ///< The offset of the first block never handed out.
+  std::uint16_t used = 0, size_class = 0;
+  list_node among_records;
 
   [[nodiscard]] std::byte* memory() noexcept { return reinterpret_cast<std::byte*>(this); }
 
@@ -69,6 +75,7 @@ struct alignas(cache_line) slab : list_node {
 
 struct alignas(cache_line) arena {
   spin_lock lock;
+  list<list_node> record_slabs;
   std::array<list<slab>, block_classes> open;
 };
 
@@ -91,6 +98,7 @@ inline void drain(block_cache& cache, std::size_t size_class, int count) noexcep
       if (!from.linked()) open.push_back(from);
       if (from.used > 0) continue;
       open.erase(from);
+      from.owner->record_slabs.erase_if_linked(from.among_records);
     }
     the_slab_source.give_back({from.memory(), from.home});
   }
@@ -128,10 +136,15 @@ inline void fill(block_cache& cache, slab& from, std::size_t size, int count) no
   const std::size_t fresh =
       std::min(static_cast<std::size_t>(count - taken), (slab_size - from.untouched) / size);
   for (std::size_t index = fresh; index-- > 0; ++taken) {
-    push(cache.first, from.memory() + from.untouched + index * size, size);
+    std::byte* const block = from.memory() + from.untouched + index * size;
+    if (holds_records(from.size_class)) {
+      unpoison(block, size);
+      std::memset(block, 0, cache_line);
+    }
+    push(cache.first, block, size);
   }
-  from.untouched += fresh * size;
-  from.used += taken;
+  from.untouched += static_cast<std::uint32_t>(fresh * size);
+  from.used = static_cast<std::uint16_t>(from.used + taken);
   cache.room -= taken;
 }
 
@@ -144,6 +157,7 @@ inline void fill(block_cache& cache, slab& from, std::size_t size, int count) no
       const spin_guard guard(mine.lock, thread);
       list<slab>& open = mine.open[size_class];
       if (fresh) open.push_front(*fresh);
+      if (fresh && holds_records(size_class)) mine.record_slabs.push_back(fresh->among_records);
       if (slab* const from = open.front()) {
         fill(thread.caches[size_class], *from, size, thread.caches_closed ? 1 : batch_of(size_class));
         if (!from->returned && from->untouched + size > slab_size) open.erase(*from);
@@ -154,6 +168,7 @@ inline void fill(block_cache& cache, slab& from, std::size_t size, int count) no
     fresh = ::new (lot.memory) slab;
     fresh->owner = &mine;
     fresh->home = lot.home;
+    fresh->size_class = static_cast<std::uint16_t>(size_class);
   }
 }
 
@@ -168,20 +183,42 @@ inline void fill(block_cache& cache, slab& from, std::size_t size, int count) no
   }
 }
 
-inline void* allocate(std::size_t size, thread_state& thread = this_thread()) {
-  if (size > largest_block) return ::operator new(size, std::align_val_t{cache_line});
-  block_cache& cache = thread.caches[class_of(size)];
-  if (!cache.first) [[unlikely]] refill(thread, class_of(size));
+inline void* take_block(std::size_t size_class, std::size_t size, thread_state& thread) {
+  block_cache& cache = thread.caches[size_class];
+  if (!cache.first) [[unlikely]] refill(thread, size_class);
   ++cache.room;
   return pop(cache.first, size);
 }
 
+inline void return_block(void* block, std::size_t size_class, thread_state& thread) noexcept {
+  block_cache& cache = thread.caches[size_class];
+  push(cache.first, block, size_of(size_class));
+  if (--cache.room < 0) [[unlikely]] overflow(thread, size_class);
+}
+
+inline void* allocate(std::size_t size, thread_state& thread = this_thread()) {
+  if (size > largest_block) return ::operator new(size, std::align_val_t{cache_line});
+  return take_block(class_of(size), size, thread);
+}
+
 inline void deallocate(void* block, std::size_t size) noexcept {
   if (size > largest_block) return ::operator delete(block, std::align_val_t{cache_line});
-  thread_state& thread = this_thread();
-  block_cache& cache = thread.caches[class_of(size)];
-  push(cache.first, block, size_of(class_of(size)));
-  if (--cache.room < 0) [[unlikely]] overflow(thread, class_of(size));
+  return_block(block, class_of(size), this_thread());
+}
+
+/// Calls `fn(block)`, under its arena's lock, for every block that has held a record or may.
+template <class Fn>
+void for_each_record_block(Fn fn) {
+  for (arena& each : the_arenas) {
+    const spin_guard guard(each.lock);
+    for (list_node* at = each.record_slabs.front(); at; at = each.record_slabs.after(*at)) {
+      slab& records = slab::of(at);
+      const std::size_t size = size_of(records.size_class);
+      for (std::size_t offset = sizeof(slab); offset < records.untouched; offset += size) {
+        fn(records.memory() + offset);
+      }
+    }
+  }
 }
 
 /// A base for classes that `new` should take from the pool.

@@ -54,7 +54,8 @@ struct block_cache {
 };
 
 inline constexpr std::size_t block_granule = 16;
-inline constexpr std::size_t block_classes = 128;
+inline constexpr std::size_t block_sizes = 128;
+inline constexpr std::size_t block_classes = 2 * block_sizes;  ///< Goroutine records have their own.
 
 struct thread_state {
   // The monitor reads `depth` and writes `lease`. Everything else is the thread's own.

@@ -41,6 +41,23 @@ class hint {
   atomic<T> value_;
 };
 
+/// A value with one writer at a time, each of whose stores publishes what was written before it.
+template <class T>
+class published {
+ public:
+  constexpr published(T value = {}) noexcept : value_(value) {}
+
+  [[nodiscard]] T load() const noexcept { return value_.load(acquire); }
+  operator T() const noexcept { return load(); }
+  published& operator=(T value) noexcept {
+    value_.store(value, release);
+    return *this;
+  }
+
+ private:
+  atomic<T> value_;
+};
+
 inline void cpu_relax() noexcept {
 #if defined(__x86_64__)
   __builtin_ia32_pause();
@@ -52,6 +69,15 @@ inline void cpu_relax() noexcept {
 /// A store-load fence in two unequal halves. The frequent side pays only `light_barrier`, and the
 /// rare side's `heavy_barrier` makes the kernel run a full fence on every thread of the process.
 inline void light_barrier() noexcept { std::atomic_signal_fence(std::memory_order_seq_cst); }
+
+/// Orders plain loads. ThreadSanitizer has no model of it, so it is only for code hidden from that.
+inline void load_barrier() noexcept {
+#if defined(__x86_64__)
+  light_barrier();
+#else
+  std::atomic_thread_fence(acquire);
+#endif
+}
 
 inline void heavy_barrier() noexcept {
   if (syscall(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED, 0, 0) != 0) {

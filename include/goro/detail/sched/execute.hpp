@@ -29,13 +29,13 @@ inline stop_cause execute(goroutine& g, thread_state& thread, bool& had_scope) n
   thread.depth.store(0, release);
 
   if (continuation* const rest = std::exchange(g.pending, nullptr)) {
-    rest->run(*rest);
+    if (const auto run = rest->kind->run) run(*rest);
   } else if (!g.top) {
     g.lifecycle(g, goroutine::phase::start);
   }
   while (thread.next == step::resume && g.top) {
     if (g.top->forking) [[unlikely]] {
-      g.scope->fork->run(*g.scope->fork);
+      g.scope->fork->kind->run(*g.scope->fork);
     } else {
       g.top->resume();
     }

@@ -22,7 +22,7 @@ struct processor : sleeper {
   // What the monitor and the searchers watch.
   atomic<machine*> holder{nullptr};
   hint<nanos> checked_at;  ///< When the holder last looked at timers and I/O.
-  hint<bool> asleep;
+  published<bool> asleep;
   hint<nanos> overrun_until;  ///< Its last holder still computes, until it pauses or this time.
   hint<std::uint32_t> departures_seen, handovers_seen;  ///< By a patient searcher, before its nap.
   atomic<bool> closed{false};  ///< The runtime has stopped, and the reactor is drained.

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <goro/base/options.hpp>
+#include <goro/detail/core/cancel.hpp>
 #include <goro/detail/os/cpu_count.hpp>
 #include <goro/detail/sched/blocking_pool.hpp>
 #include <goro/detail/sched/global_queue.hpp>
@@ -63,6 +64,11 @@ struct scheduler : g_owner, std::enable_shared_from_this<scheduler> {
   hint<nanos> monitor_able_at;  ///< When it last found no P stuck beyond its reach.
   atomic<int> overrunners{0};   ///< Ms whose G has outlasted a slice and not suspended since.
   atomic<doorbell*> when_no_goroutines{nullptr};
+
+  // See census.hpp.
+  alignas(cache_line) atomic<bool> halted{false};
+  std::mutex halt_lock;
+  cancel_scope ended_scope{nullptr};  ///< Once it is cancelled, every goroutine is put in it.
 
   thread_allowance threads;
   blocking_pool blocking{threads};

@@ -128,6 +128,7 @@ class waking : public g_list {
   auto& host = static_cast<scheduler&>(*g.owner);
   processor* const p = &host == thread.sched ? thread.usable_processor() : nullptr;
   count_start(host, p);
+  g.state = g_state::runnable;
   if (p) [[likely]] {
     push_next(thread, *p, g);
   } else {
@@ -152,6 +153,14 @@ inline void arm_timer(scheduler& host, timer_node& timer, nanos when) noexcept {
                        std::error_code cause = {}) noexcept {
   waking woken;
   source.cancel(why, cause, woken);
+}
+
+/// Cancels all that `scope` is in, short of a shield.
+inline void cancel_outermost(cancel_scope& scope, g_list& woken) noexcept {
+  cancel_scope* outermost = &scope;
+  while (outermost->outer) outermost = outermost->outer;
+  if (outermost->isolated) return;
+  outermost->cancel(cancel_reason::cancelled, {}, woken);
 }
 
 [[gnu::noinline]] inline void join_outer_scopes(cancel_scope& scope) noexcept {

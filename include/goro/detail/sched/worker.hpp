@@ -88,7 +88,29 @@ class worker {
       pacer_.begin_turn();
       if (goroutine* const g = p_->queue.pop(thread_)) return g;
     }
-    return find_work();
+    goroutine* const g = find_work();
+    if (g && host_.ended_scope.ended()) [[unlikely]] condemn(*g);
+    return g;
+  }
+
+  /// With no budget, a goroutine comes back here before each of its waits.
+  [[gnu::noinline]] void condemn(goroutine& g) noexcept {
+    thread_.budget = 0;
+    if (!g.scope) g.scope = &host_.ended_scope;
+    waking woken(thread_);
+    cancel_outermost(*g.scope, woken);
+  }
+
+  [[nodiscard]] bool is_halted() const noexcept {
+    light_barrier();
+    return host_.halted.load(acquire);
+  }
+
+  void wait_out_halt() noexcept {
+    p_->asleep = true;
+    { const std::lock_guard passing(host_.halt_lock); }
+    p_->checked_at = now();
+    p_->asleep = false;
   }
 
   void run(goroutine& g) noexcept {
@@ -189,6 +211,10 @@ class worker {
     }
     promote_neglected_fork(time);
     interrupted_ = must_stop() || (time >= p.paused_turn_at && may_resume_paused(time));
+    if (host_.halted.load(relaxed) || host_.ended_scope.ended()) [[unlikely]] {
+      interrupted_ = true;
+      thread_.budget = 0;
+    }
 
     if (turn_over) pacer_.begin_turn();
     // NOLINTNEXTLINE(readability-container-size-empty): `empty` counts `runnext` too
@@ -237,6 +263,10 @@ class worker {
       if (host_.stopped.load(relaxed)) {
         close_processor(give_up_processor());
         return nullptr;
+      }
+      if (is_halted()) {
+        wait_out_halt();
+        continue;
       }
       if (must_stop()) {
         serve_retired(woken);

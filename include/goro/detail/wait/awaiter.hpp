@@ -23,7 +23,7 @@ class basic_awaiter : protected continuation {
     thread_state& thread = this_thread();
     thread.enter_runtime();
     if (thread.spend_budget()) [[unlikely]] {
-      suspend(thread, step::reschedule, attempt_later);
+      suspend(thread, step::reschedule, kind_of<attempt_later>);
     } else if (self().attempt(thread)) {
       thread.leave_runtime();
       return false;
@@ -41,13 +41,13 @@ class basic_awaiter : protected continuation {
     if (decided) {
       self().decide(decided);
     } else {
-      suspend(thread, step::park_shared, withdraw);
+      suspend(thread, step::park_shared, kind_of<withdraw, rouse_shared>);
     }
     return static_cast<bool>(decided);
   }
 
-  void suspend(thread_state& thread, step how, void (*then)(continuation&)) noexcept {
-    run = then;
+  void suspend(thread_state& thread, step how, const continuation_kind& then) noexcept {
+    kind = &then;
     thread.current->pending = this;
     thread.next = how;
   }
@@ -56,8 +56,8 @@ class basic_awaiter : protected continuation {
     auto& awaiter = static_cast<basic_awaiter&>(rest);
     thread_state& thread = this_thread();
     thread.enter_runtime();
-    if (!thread.usable_processor()) [[unlikely]] {
-      awaiter.suspend(thread, step::reschedule, attempt_later);
+    if (thread.lease.load(relaxed) != lease_state::held) [[unlikely]] {
+      awaiter.suspend(thread, step::reschedule, kind_of<attempt_later>);
     } else if (awaiter.self().attempt(thread)) {
       thread.leave_runtime();
     }
@@ -75,6 +75,12 @@ class basic_awaiter : protected continuation {
       }
     }
     attempt_later(rest);
+  }
+
+  static void rouse_shared(continuation&, goroutine& g, g_list& woken) noexcept {
+    waiter one_more;
+    one_more.g = &g;
+    wake(one_more, outcome::retry, woken);
   }
 
   Derived& self() noexcept { return static_cast<Derived&>(*this); }
@@ -125,8 +131,7 @@ class operation_awaiter : public basic_awaiter<operation_awaiter<Op>, Op::timed>
         g.claim.store(claim_bit::parked, relaxed);  // The unlock releases it to the waker.
         enlist(op_, g, true);
         guard.keep_until_parked(thread);
-        thread.next = step::park;
-        if constexpr (Op::retries) this->suspend(thread, step::park, retry_if_told);
+        this->suspend(thread, step::park, kind_of<(Op::retries ? retry_if_told : nullptr), rouse>);
         return false;
       }
     }
@@ -144,6 +149,15 @@ class operation_awaiter : public basic_awaiter<operation_awaiter<Op>, Op::timed>
     } else {
       return false;
     }
+  }
+
+  static void rouse(continuation& rest, goroutine&, g_list& woken) noexcept {
+    Op& op = static_cast<operation_awaiter&>(rest).op_;
+    const operation_guard guard(op.lock());
+    if (Op::is_join || op.outcome != outcome::pending) return;
+    op.delist(woken);
+    rest.kind = &kind_of<base::attempt_later>;
+    woken.push(*op.g);
   }
 
   static void retry_if_told(continuation& rest) noexcept {

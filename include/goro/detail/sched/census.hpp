@@ -1,0 +1,74 @@
+// Halting a runtime, to look at or act on all of its goroutines.
+//
+// While it is halted no goroutine starts to run or parks, so those that are waiting or runnable
+// stay as they are, apart from being woken. One that is running goes on until its next await.
+//
+//   halter:  halted = true, nudge each M   heavy_barrier   wait until each is asleep or in user code
+//   M:       stop being asleep             light_barrier   look at `halted` before any goroutine
+//
+// An M in user code has been nudged, so it comes to a checkpoint before it can do either.
+#pragma once
+
+#include <goro/detail/core/registry.hpp>
+#include <goro/detail/sched/monitor.hpp>
+
+#include <vector>
+
+namespace goro::detail {
+
+/// From any thread, a goroutine's included, outside the runtime.
+class halt {
+ public:
+  explicit halt(scheduler& host) : host_(host), turn_(host.halt_lock) {
+    host_.halted.store(true);
+    heavy_barrier();
+    for (const auto& p : host_.processors()) {
+      for (backoff wait; !is_harmless(*p);) wait.pause();
+    }
+  }
+  halt(const halt&) = delete;
+  halt& operator=(const halt&) = delete;
+  ~halt() { host_.halted.store(false); }
+
+  /// See `registered_goroutine::for_each`.
+  template <class Fn>
+  void for_each_goroutine(Fn fn) const {
+    registered_goroutine::for_each(host_, fn);
+  }
+
+ private:
+  bool is_harmless(const processor& p) const noexcept {
+    const std::lock_guard guard(host_.hand_off_lock);
+    machine* const m = p.holder.load(acquire);
+    if (!m) return true;  // Its next holder begins with a checkpoint.
+    nudge(*m);
+    if (m == this_thread().self) return true;
+    heavy_barrier();
+    return p.asleep || (m->state->depth.load(acquire) == 0 && m->state->lease != lease_state::held);
+  }
+
+  scheduler& host_;
+  std::lock_guard<std::mutex> turn_;
+  runtime_section section_;
+};
+
+/// From now on, every wait of every goroutine throws `cancelled`, unless it is a join or shielded.
+/// The goroutines that are waiting are made to look again, and the scheduler loop does the rest.
+inline void cancel_goroutines(scheduler& host) {
+  cancel_now(host.ended_scope);
+  const halt halted(host);
+  std::vector<goroutine*> waiting;
+  halted.for_each_goroutine([&](goroutine& g, g_state state) {
+    if (state == g_state::waiting) waiting.push_back(&g);
+  });
+  waking woken;
+  for (goroutine* const g : waiting) {
+    if (g->scope) {
+      cancel_outermost(*g->scope, woken);
+    } else if (g->pending && g->pending->kind->rouse) {
+      g->pending->kind->rouse(*g->pending, *g, woken);
+    }
+  }
+}
+
+}  // namespace goro::detail
