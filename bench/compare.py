@@ -63,25 +63,30 @@ def main() -> int:
     parser.add_argument("--runs", type=int, default=5)
     parser.add_argument("--size", help="the same SIZE for every program")
     parser.add_argument("--at-least", type=float, help="one ratio in place of targets.tsv")
+    parser.add_argument("--targets", default="targets.tsv", help="or wide.tsv")
+    parser.add_argument("--scale", type=float, default=1, help="a factor on wide.tsv's sizes")
+    parser.add_argument("--procs", default="1,2", help="above 2, the target is that of 2")
     options = parser.parse_intermixed_args()
 
-    with open(HERE / "targets.tsv") as file:
+    with open(HERE / options.targets) as file:
         targets = {row["workload"]: row for row in csv.DictReader(file, delimiter="\t")}
     if unknown := set(options.workloads) - set(targets):
         parser.error(f"unknown workload: {', '.join(sorted(unknown))}")
     programs = {"goro": options.program.resolve(), **build_peers()}
 
     short = []
-    print(f"{'workload':10}{'procs':>6}", *(f"{h:>9}" for h in (*programs, "ratio", "target")))
+    print(f"{'workload':12}{'procs':>6}", *(f"{h:>9}" for h in (*programs, "ratio", "target")))
     for workload in options.workloads or targets:
-        for procs in ("1", "2"):
-            size = [options.size] if options.size else []
+        usual = targets[workload].get("size")
+        size = [str(int(int(usual) * options.scale))] if usual else []
+        size = [options.size] if options.size else size
+        for procs in options.procs.split(","):
             figures = measure(programs, [workload, procs, *size], options.runs)
             best_peer = min(value for name, value in figures.items() if name != "goro")
             ratio = best_peer / figures.get("goro", math.inf)
-            target = options.at_least or float(targets[workload]["procs" + procs])
+            target = options.at_least or float(targets[workload][f"procs{min(int(procs), 2)}"])
             cells = [*(figures.get(name, math.nan) for name in programs), ratio, target]
-            print(f"{workload:10}{procs:>6}", *(f"{cell:9.2f}" for cell in cells), flush=True)
+            print(f"{workload:12}{procs:>6}", *(f"{cell:9.2f}" for cell in cells), flush=True)
             if ratio < target:
                 short.append(f"{workload}@{procs} {ratio:.2f}<{target:g}")
     print("short: " + ", ".join(short) if short else "every target is met")

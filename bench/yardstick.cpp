@@ -1,12 +1,11 @@
 // goro's side of the comparison: `yardstick WORKLOAD PROCS [SIZE]`. go/main.go defines the work.
-#include <goro/goro.hpp>
+#include "harness.hpp"
 
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <atomic>
-#include <charconv>
 #include <chrono>
 #include <cstdint>
 #include <fstream>
@@ -20,33 +19,7 @@
 
 namespace {
 
-using namespace std::chrono_literals;
-using number = std::int64_t;  // Go's int
-
-void check(number got, number want) {
-  if (got != want)
-    throw std::runtime_error(fmt::format("wrong result: {}, expected {}", got, want));
-}
-
-double nanoseconds_each(goro::clock::time_point start, number operations) {
-  const std::chrono::duration<double, std::nano> elapsed = goro::clock::now() - start;
-  return elapsed.count() / static_cast<double>(operations);
-}
-
-template <goro::task<> (*Work)(number)>
-goro::task<double> timed(number n) {
-  const auto start = goro::clock::now();
-  co_await Work(n);
-  co_return nanoseconds_each(start, n);
-}
-
-/// Runs `count` goroutines of `body` and waits for all of them.
-template <class Body>
-goro::task<> together(int count, Body body) {
-  goro::wait_group group;
-  for (int i = 0; i < count; ++i) group.go(body);
-  co_await group.wait();
-}
+using namespace bench;
 
 goro::task<> spawn(number n) {
   std::vector<char> ran(static_cast<std::size_t>(n));
@@ -296,13 +269,6 @@ goro::task<double> lateness(number n, goro::task<> (*nuisance)(stop_flag)) {
   co_return late[std::max<std::size_t>(late.size() * 99 / 100, 1) - 1].count();
 }
 
-struct workload {
-  std::string_view name;
-  number size;
-  std::string_view unit;
-  goro::task<double> (*measure)(number size);
-};
-
 constexpr auto workloads = std::to_array<workload>({
     {"spawn", 1'000'000, "ns/op", timed<spawn>},
     {"yield", 2'000'000, "ns/op", timed<yield>},
@@ -321,31 +287,6 @@ constexpr auto workloads = std::to_array<workload>({
     {"sleep", 200, "us-p99", [](number n) { return lateness(n, nullptr); }},
 });
 
-int parse_positive(std::string_view name, std::string_view text) {
-  int value = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
-  if (error == std::errc{} && end == text.end() && value > 0) return value;
-  throw std::invalid_argument(fmt::format("{} must be a positive number, not '{}'", name, text));
-}
-
 }  // namespace
 
-int main(int argc, char** argv) try {
-  constexpr int no_such_workload = 2;
-  const std::vector<std::string_view> args(argv + 1, argv + argc);
-  if (args.size() < 2 || args.size() > 3) {
-    throw std::invalid_argument("usage: yardstick WORKLOAD PROCS [SIZE]");
-  }
-  const auto* const chosen = std::ranges::find(workloads, args[0], &workload::name);
-  if (chosen == workloads.end()) {
-    fmt::print(stderr, "unknown workload {}\n", args[0]);
-    return no_such_workload;
-  }
-  const number size = args.size() == 3 ? parse_positive("SIZE", args[2]) : chosen->size;
-  const double figure =
-      goro::run({.procs = parse_positive("PROCS", args[1])}, chosen->measure, size);
-  fmt::print("{} {:.1f} {}\n", chosen->name, figure, chosen->unit);
-} catch (const std::exception& error) {
-  fmt::print(stderr, "{}\n", error.what());
-  return 1;
-}
+int main(int argc, char** argv) { return bench::run_one(workloads, {argv + 1, argv + argc}); }
