@@ -22,12 +22,6 @@ using seconds = std::chrono::duration<double>;
   }
 }
 
-seconds time_of(auto work) {
-  const auto start = goro::clock::now();
-  work();
-  return goro::clock::now() - start;
-}
-
 /// Endless loops beside a 1 ms ticker, for as long as `span`.
 goro::task<> share(int hogs, seconds span) {
   struct alignas(64) counter {
@@ -66,53 +60,59 @@ goro::task<> share(int hogs, seconds span) {
       std::ranges::max(rounds) / mean, longest_gap / 1ms);
 }
 
-/// `count` computations of 20 ms, on plain threads and then as goroutines.
-void compare_with_threads(int procs, int count) {
-  constexpr long trial = 100'000'000;
-  const auto steps = static_cast<long>(trial * (20ms / time_of([] { compute(trial); })));
+/// About 20 ms on a 3 GHz processor.
+constexpr long batch_steps = 15'000'000;
 
-  const seconds on_threads = time_of([&] {
-    std::atomic<int> left = count;
-    std::vector<std::jthread> threads(static_cast<std::size_t>(procs));
-    for (std::jthread& thread : threads) {
-      thread = std::jthread([&] {
-        while (left-- > 0) compute(steps);
-      });
-    }
-  });
+void report_batch(int procs, int count, seconds elapsed, std::size_t threads) {
+  fmt::print("{} computations, procs {}: {:.2f} s, or {:.1f} ms each, on {} threads\n", count,
+             procs, elapsed.count(), elapsed * procs / count / 1ms, threads);
+}
 
+void batch_on_threads(int procs, int count) {
+  std::atomic<int> left = count;
+  const auto start = goro::clock::now();
+  std::vector<std::thread> threads;
+  for (int thread = 0; thread < procs; ++thread) {
+    threads.emplace_back([&] {
+      while (left-- > 0) compute(batch_steps);
+    });
+  }
+  for (std::thread& thread : threads) thread.join();
+  report_batch(procs, count, goro::clock::now() - start, threads.size());
+}
+
+goro::task<> batch(int count) {
   std::vector<pid_t> ran_on(static_cast<std::size_t>(count));
-  const auto start_all = [&]() -> goro::task<> {
-    goro::wait_group group;
-    for (pid_t& thread : ran_on) {
-      group.go([&] {
-        compute(steps);
-        thread = gettid();
-      });
-    }
-    co_await group.wait();
-  };
-  const seconds as_goroutines = time_of([&] { goro::run({.procs = procs}, start_all); });
-  fmt::print("{} x 20 ms, procs {}: {:.2f} s against {:.2f} s on plain threads, using {} threads\n",
-             count, procs, as_goroutines.count(), on_threads.count(),
-             std::set(ran_on.begin(), ran_on.end()).size());
+  const auto start = goro::clock::now();
+  goro::wait_group group;
+  for (pid_t& thread : ran_on) {
+    group.go([&] {
+      compute(batch_steps);
+      thread = gettid();
+    });
+  }
+  co_await group.wait();
+  const seconds elapsed = goro::clock::now() - start;
+  report_batch(goro::procs(), count, elapsed, std::set(ran_on.begin(), ran_on.end()).size());
 }
 
 }  // namespace
 
 int main(int argc, char** argv) try {
   const std::vector<std::string> args(argv + 1, argv + argc);
-  if (args.size() != 3 || (args[0] != "share" && args[0] != "batch")) {
-    throw std::invalid_argument(
-        "usage: preemption share PROCS HOGS | preemption batch PROCS COUNT");
-  }
+  constexpr const char* usage = "usage: preemption share|batch|threads PROCS COUNT";
+  if (args.size() != 3) throw std::invalid_argument(usage);
   const int procs = goro::detail::parse_number<int>(args[1]).value_or(0);
   const int count = goro::detail::parse_number<int>(args[2]).value_or(0);
-  if (procs < 1 || count < 1) throw std::invalid_argument("the two numbers must be positive");
+  if (procs < 1 || count < 1) throw std::invalid_argument("PROCS and COUNT must be positive");
   if (args[0] == "share") {
     goro::run({.procs = procs}, share, count, 5s);
+  } else if (args[0] == "batch") {
+    goro::run({.procs = procs}, batch, count);
+  } else if (args[0] == "threads") {
+    batch_on_threads(procs, count);
   } else {
-    compare_with_threads(procs, count);
+    throw std::invalid_argument(usage);
   }
 } catch (const std::exception& error) {
   fmt::print(stderr, "{}\n", error.what());
