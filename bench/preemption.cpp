@@ -60,8 +60,8 @@ goro::task<> share(int hogs, seconds span) {
       std::ranges::max(rounds) / mean, longest_gap / 1ms);
 }
 
-/// About 20 ms on a 3 GHz processor.
-constexpr long batch_steps = 15'000'000;
+/// About 20 ms of work.
+constexpr long batch_steps = 21'500'000;
 
 void report_batch(int procs, int count, seconds elapsed, std::size_t threads) {
   fmt::print("{} computations, procs {}: {:.2f} s, or {:.1f} ms each, on {} threads\n", count,

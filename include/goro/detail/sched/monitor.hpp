@@ -6,6 +6,7 @@
 // thread_state.hpp has the handshake, and preempt.hpp what becomes of a displaced M.
 #pragma once
 
+#include <goro/detail/sched/admission.hpp>
 #include <goro/detail/sched/worker.hpp>
 
 namespace goro::detail {
@@ -34,36 +35,6 @@ inline processor* seize(machine& m) noexcept {
   thread.proc->holder.store(nullptr, relaxed);
   return thread.proc;
 }
-
-/// Keeps many long computations from becoming as many threads.
-///
-/// Past a few overrunners for each P, a newcomer is on probation: it gets a long slice, in the hope
-/// that it finishes. Each one that does not is taken as a sign of endless loops, so a growing number
-/// are then displaced at once, until one finishes or a longer probation is tried.
-class admission {
- public:
-  [[nodiscard]] nanos slice_for(const machine& m, const scheduler& host) noexcept {
-    const int overrunners = host.overrunners.load(relaxed), usual = 4 * host.procs;
-    if (overrunners < std::exchange(overrunners_seen_, overrunners)) credit_ = 0;
-    if (overrunners <= usual / 2) level_ = credit_ = 0;
-    if (m.overran || overrunners < usual || credit_ > 0) return host.slice;
-    return std::max(host.slice, first_probation << level_);
-  }
-
-  void admit(bool after_probation) noexcept {
-    if (after_probation) {
-      credit_ = 4 << (2 * level_);
-      level_ = std::min(level_ + 1, last_level);
-    } else if (credit_ > 0) {
-      --credit_;
-    }
-  }
-
- private:
-  static constexpr nanos first_probation = 50 * millisecond;
-  static constexpr int last_level = 4;
-  int level_ = 0, credit_ = 0, overrunners_seen_ = 0;
-};
 
 class monitor {
  public:
@@ -94,6 +65,7 @@ class monitor {
     time_ = now();
     next_look_ = never;
     helpless_ = false;
+    admission_.review(host_);
     for (const auto& p : host_.processors()) inspect(*p);
     if (!helpless_) host_.monitor_able_at = time_;
     const nanos next_retirement = retire_spares();
@@ -141,20 +113,24 @@ class monitor {
       waking woken;  // Another P can run what this one's timers wake.
       p.timers.expire(time_, woken);
     }
-    const nanos slice = admission_.slice_for(*m, host_);
-    if (m->overran) {
-      // It is known not to await, and computes on until it is paused, so waiting gains nothing.
-      if (time_ - began < slice && !has_events(p)) return look_again_at(began + slice);
-    } else {
-      // Time spent waiting for a CPU is not the goroutine's doing.
-      const nanos used = m->probe->cpu_time() - seen.cpu_when_nudged;
-      const nanos left = std::max(began + slice - time_, slice / 4 - used);
-      if (left > 0) return look_again_at(time_ + left);
-    }
-    const bool newcomer = !m->overran;
-    if (others_wait(p) && hand_off(*m, true, time_ - began > longest_overrun) && newcomer) {
-      admission_.admit(slice > host_.slice);
-    }
+    if (m->overran) return judge_overrunner(p, *m, time_ - began);
+    judge_newcomer(p, *m, time_ - began, m->probe->cpu_time() - seen.cpu_when_nudged);
+  }
+
+  /// It is known not to await, and computes on until it is paused, so events need not wait for it.
+  void judge_overrunner(const processor& p, machine& m, nanos held) noexcept {
+    if (held < host_.slice && !has_events(p)) return look_again_at(time_ + host_.slice - held);
+    if (others_wait(p)) hand_off(m, true, held > longest_overrun);
+  }
+
+  void judge_newcomer(const processor& p, machine& m, nanos held, nanos computed) noexcept {
+    // Time spent waiting for a CPU is not the goroutine's doing.
+    const nanos left = std::max(host_.slice - held, host_.slice / 4 - computed);
+    if (left > 0) return look_again_at(time_ + left);
+    if (!others_wait(p)) return;
+    const bool on_probation = admission_.on_probation(host_, time_, has_events(p));
+    if (on_probation && held < admission_.probation()) return;
+    if (hand_off(m, true, held > longest_overrun)) admission_.admit(on_probation);
   }
 
   [[nodiscard]] bool has_events(const processor& p) const noexcept {
