@@ -22,6 +22,18 @@ using seconds = std::chrono::duration<double>;
   }
 }
 
+/// The longest that a 1 ms sleep takes, of those made until `done()`.
+template <class Done>
+goro::task<seconds> longest_gap_until(Done done) {
+  seconds longest{};
+  while (!done()) {
+    const auto start = goro::clock::now();
+    co_await goro::sleep(1ms);
+    longest = std::max<seconds>(longest, goro::clock::now() - start);
+  }
+  co_return longest;
+}
+
 /// Endless loops beside a 1 ms ticker, for as long as `span`.
 goro::task<> share(int hogs, seconds span) {
   struct alignas(64) counter {
@@ -36,14 +48,13 @@ goro::task<> share(int hogs, seconds span) {
     });
   }
 
+  const seconds gap_at_start = co_await longest_gap_until([&] {
+    return std::ranges::all_of(counters, [](const counter& each) { return each.rounds > 0; });
+  });
+  for (counter& each : counters) each.rounds = 0;
   const std::clock_t cpu_before = std::clock();
   const auto start = goro::clock::now();
-  seconds longest_gap{};
-  for (auto last = start; last - start < span;) {
-    co_await goro::sleep(1ms);
-    const auto before = std::exchange(last, goro::clock::now());
-    longest_gap = std::max<seconds>(longest_gap, last - before);
-  }
+  const seconds gap = co_await longest_gap_until([&] { return goro::clock::now() - start > span; });
   const seconds cpu(static_cast<double>(std::clock() - cpu_before) / CLOCKS_PER_SEC);
   const seconds elapsed = goro::clock::now() - start;
   stop = true;
@@ -55,9 +66,10 @@ goro::task<> share(int hogs, seconds span) {
     mean += rounds.emplace_back(each.rounds.load()) / hogs;
   }
   fmt::print(
-      "{} hogs, procs {}: {:.2f} CPUs, shares {:.2f} to {:.2f} of even, longest gap {:.1f} ms\n",
+      "{} hogs, procs {}: {:.2f} CPUs, shares {:.2f} to {:.2f} of even, "
+      "longest 1 ms sleep {:.1f} ms ({:.1f} ms as they start)\n",
       hogs, goro::procs(), cpu / elapsed, std::ranges::min(rounds) / mean,
-      std::ranges::max(rounds) / mean, longest_gap / 1ms);
+      std::ranges::max(rounds) / mean, gap / 1ms, gap_at_start / 1ms);
 }
 
 /// About 20 ms of work.

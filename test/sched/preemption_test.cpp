@@ -235,6 +235,19 @@ TEST_CASE("many long computations do not become as many threads") {
   });
 }
 
+TEST_CASE("an endless loop behind many long computations is still displaced") {
+  test::run_on_1([]() -> goro::task<> {
+    goro::wait_group batch;
+    for (int job = 0; job < 20; ++job) batch.go([] { compute_for(10ms); });
+    hogs endless;
+    endless.spin(2);
+    co_await batch.wait();
+    co_await endless.all_running();
+    co_await test::check_vitals();
+    co_await endless.stop();
+  });
+}
+
 TEST_CASE("hogs may use the runtime while they are being preempted") {
   test::run({.procs = 2, .time_slice = 100us}, []() -> goro::task<> {
     constexpr int workers = 6;
