@@ -1,6 +1,7 @@
 # Each file is one Meson test, named after it, so file names must differ across folders.
 test_files = [
   'base/result_test.cpp',
+  'runtime/foreign_test.cpp',
   'runtime/run_test.cpp',
   'sched/preemption_test.cpp',
   'sched/queues_test.cpp',
@@ -16,6 +17,7 @@ test_files = [
 
 # These run once on each backend.
 io_test_files = [
+  'runtime/embed_test.cpp',
   'sync/cancel_race_test.cpp',
 ]
 

@@ -18,6 +18,7 @@
 #include <goro/net/tcp.hpp>
 #include <goro/runtime/control.hpp>
 #include <goro/runtime/run.hpp>
+#include <goro/runtime/runtime.hpp>
 #include <goro/sync/after_func.hpp>
 #include <goro/sync/all.hpp>
 #include <goro/sync/chan.hpp>
@@ -25,6 +26,7 @@
 #include <goro/sync/context.hpp>
 #include <goro/sync/mutex.hpp>
 #include <goro/sync/once.hpp>
+#include <goro/sync/promise.hpp>
 #include <goro/sync/rw_mutex.hpp>
 #include <goro/sync/scope.hpp>
 #include <goro/sync/select.hpp>

@@ -20,6 +20,7 @@ enum class errc : unsigned char {
   invalid_port,   ///< The port is not a number from 0 to 65535.
   invalid_host,   ///< The part before the port is malformed.
   line_too_long,  ///< `read_line` met its limit before the end of the line.
+  broken_promise,  ///< Every copy of a `promise` was dropped before one completed it.
 };
 
 namespace detail {
@@ -38,6 +39,7 @@ class GORO_SHARED error_category final : public std::error_category {
       case errc::invalid_host:
         return "invalid host in address: write it as in 127.0.0.1:80 or [::1]:80";
       case errc::line_too_long: return "the line is longer than the limit";
+      case errc::broken_promise: return "the promise was dropped unfulfilled";
     }
     return "unknown goro error";
   }

@@ -1,10 +1,13 @@
 #pragma once
 
+#include <goro/base/config.hpp>
+
 #include <chrono>
 #include <csignal>
 #include <cstddef>
 #include <exception>
 #include <functional>
+#include <optional>
 
 namespace goro {
 
@@ -34,8 +37,8 @@ struct options {
   std::chrono::nanoseconds time_slice = std::chrono::milliseconds(2);
 
   /// The signal that pauses a goroutine past its slice. With 0 such a goroutine still loses its P,
-  /// but computes on beside the others.
-  int preempt_signal = SIGURG;
+  /// but computes on beside the others. Unset, it is SIGURG under `run` and 0 in a `runtime`.
+  std::optional<int> preempt_signal = std::nullopt;
 
   /// The size of each P's submission queue. It bounds a batch, not the requests in flight.
   unsigned ring_entries = 256;

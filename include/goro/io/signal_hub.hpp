@@ -34,7 +34,7 @@ inline signal_mask mask_of_catchable(int signal) {
     throw_panic("goro: a fault such as SIGSEGV cannot be waited for: it would only happen again");
   }
   if (const scheduler* const host = this_thread().sched;
-      host && signal == host->settings.preempt_signal) {
+      host && signal == host->preempt_signal) {
     throw_panic("goro: that signal is used for preemption: choose another options::preempt_signal");
   }
   return signal_mask{1} << (signal - 1);

@@ -64,7 +64,7 @@ class engine {
       : remains_(new grave{std::make_shared<scheduler>(complete(std::move(chosen)))}),
         host_(*remains_->host) {
     enable_heavy_barrier();
-    if (host_.settings.preempt_signal != 0) preemption::install(host_.settings.preempt_signal);
+    if (host_.preempt_signal != 0) preemption::install(host_.preempt_signal);
     const bool epoll = host_.settings.backend == backend::epoll;
     host_.backend_in_use = epoll ? backend::epoll : backend::uring;
     host_.backend_reason = epoll ? "epoll was asked for" : "io_uring is available";
@@ -84,6 +84,12 @@ class engine {
 
   [[nodiscard]] scheduler& host() const noexcept { return host_; }
 
+  /// Has the destructor wait until then for threads that run the program's code, unless they run
+  /// goroutines.
+  void be_patient_until(nanos time) noexcept {
+    if (host_.count_goroutines() == 0) patient_until_ = time;
+  }
+
  private:
   /// How long a running goroutine has to reach a wait, so that its thread can be joined.
   static constexpr nanos grace = 10 * millisecond;
@@ -98,7 +104,7 @@ class engine {
     if (monitor_.joinable()) monitor_.join();
     while (machine* const m = host_.paused.take_oldest()) m->give(nullptr);
 
-    const nanos give_up = now() + grace;
+    const nanos give_up = std::max(now() + grace, patient_until_);
     close_processors(give_up);
     const bool machines_ended = end_machines(give_up);
     const bool threads_ended = host_.blocking.stop() && machines_ended;
@@ -157,6 +163,8 @@ class engine {
     return host_.machines.empty();
   }
 
+  fork_guard running_;
+  nanos patient_until_ = 0;
   std::unique_ptr<grave> remains_;
   scheduler& host_;
   std::thread monitor_;

@@ -45,6 +45,7 @@ inline options complete(options given) {
   if (given.procs == 0) given.procs = default_procs();
   check_procs(given.procs, "options::procs");
   if (given.backend == backend::automatic) given.backend = default_backend();
+  if (!given.preempt_signal) given.preempt_signal = SIGURG;
   if (given.max_threads < 1) throw_panic("goro: options::max_threads must be at least 1");
   if (given.time_slice.count() <= 0) throw_panic("goro: options::time_slice must be above zero");
   if (given.ring_entries < 2 || given.ring_entries > 16384) {

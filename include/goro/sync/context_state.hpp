@@ -87,9 +87,8 @@ class stop_hook final : public end_hook {
       return start_goroutine<detached>(*thread.sched, detached{},
                                        [stop = source]() mutable { stop.request_stop(); });
     }
-    const unsigned depth = thread.depth.exchange(0);
+    const user_section outside(thread);
     source.request_stop();
-    thread.depth.store(depth);
   }
 };
 

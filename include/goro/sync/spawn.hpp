@@ -19,7 +19,14 @@ struct join_state : pool::allocated, counted {
     if (outcome.error && !joined.load(relaxed)) report_panic(*host, outcome.error);
   }
 
+  /// Its runtime stopped first. It may still be computing, so `outcome` cannot be read.
+  void abandon() noexcept {
+    abandoned.store(true, relaxed);  // Counting down releases it.
+    running.add(-1);
+  }
+
   T take() {
+    if (abandoned.load(relaxed)) throw cancelled();
     const bool first = !joined.exchange(true, relaxed);
     if (outcome.error) std::rethrow_exception(outcome.error);
     if (!outcome.value) throw cancelled();
@@ -32,7 +39,7 @@ struct join_state : pool::allocated, counted {
 
   counter running{1};
   call_of<T> outcome;
-  atomic<bool> joined{false};
+  atomic<bool> joined{false}, abandoned{false};
   std::shared_ptr<scheduler> host;  ///< Set with an error, for its `on_panic`.
 };
 
@@ -64,6 +71,41 @@ class value_wait : public counter::wait {
   join_state<T>& state_;
 };
 
+/// Waits for a goroutine's end in place of a joiner, calls `Fn` and frees itself.
+template <class Fn>
+class end_callback : stand_in {
+ public:
+  static void attach(counter& running, Fn fn) {
+    auto* const self = new end_callback(running, std::move(fn));
+    waking woken;
+    const operation_guard guard(self->wait_.lock());
+    if (took_effect(self->wait_, woken)) {
+      woken.push(*self);
+    } else {
+      enlist(self->wait_, *self, true);
+    }
+  }
+
+ private:
+  end_callback(counter& running, Fn fn) : stand_in(call), wait_(running), fn_(std::move(fn)) {}
+
+  static void call(goroutine& record, phase) noexcept {
+    thread_state& thread = this_thread();
+    goroutine* const before = thread.current;
+    if (thread.next == step::finish) thread.current = nullptr;  // That record has been freed.
+    try {
+      const user_section outside(thread);
+      const std::unique_ptr<end_callback> self(&static_cast<end_callback&>(record));
+      self->fn_();
+    } catch (const cancelled&) {  // NOLINT(bugprone-empty-catch): a normal end, as for a goroutine
+    }
+    thread.current = before;
+  }
+
+  counter::wait wait_;
+  Fn fn_;
+};
+
 }  // namespace detail
 
 /// A shared handle to a goroutine. `co_await` gives its value, once, or rethrows its exception;
@@ -83,6 +125,32 @@ class [[nodiscard(
   T blocking_get() const {  // NOLINT(*-nodiscard): may only wait
     return detail::wait_on_thread(detail::value_wait<T>(state()),
                                   "goro: a blocking join inside a goroutine: write co_await");
+  }
+
+  /// The outcome of a goroutine that is known to have ended, as it has in `on_done`.
+  T get() const {  // NOLINT(*-nodiscard): may only rethrow
+    if (!state().running.is_zero()) {
+      detail::throw_panic("goro: get() before the goroutine ended: co_await it, or use on_done");
+    }
+    return state().take();
+  }
+
+  /// Calls the plain function `callback`, with this handle or with nothing, once the goroutine has
+  /// ended: on the thread that ended it, or at once on this one. Any exception but
+  /// `cancelled` that leaves it ends the program.
+  template <class Fn>
+    requires std::invocable<Fn&, join_handle> || std::invocable<Fn&>
+  void on_done(Fn callback) const {
+    auto bound = [self = *this, fn = std::move(callback)]() mutable {
+      if constexpr (std::invocable<Fn&, join_handle>) {
+        return fn(self);
+      } else {
+        return fn();
+      }
+    };
+    static_assert(!detail::is_task<decltype(bound())>,
+                  "on_done takes a plain function: a goroutine can co_await the handle");
+    detail::end_callback<decltype(bound)>::attach(state().running, std::move(bound));
   }
 
   [[nodiscard]] auto goro_awaiter() const {
@@ -116,14 +184,16 @@ struct [[nodiscard(
   }
 };
 
-template <class Fn, class... Args>
-auto spawn_on(scheduler& host, Fn&& fn, Args&&... args) {
+/// `make_sink` may wrap the goroutine's `joinable`.
+template <class MakeSink, class Fn, class... Args>
+auto spawn_on(scheduler& host, MakeSink make_sink, Fn&& fn, Args&&... args) {
   static_assert(check_startable<Fn, Args...>());
   using T = goroutine_gives<Fn, Args...>;
   constexpr bool at_risk = (at_risk_in_co_await<Fn>() || ... || at_risk_in_co_await<Args>());
   shared<join_state<T>> state(new join_state<T>);
-  start_goroutine<joinable<T>>(host, joinable<T>{state}, std::forward<Fn>(fn),
-                               std::forward<Args>(args)...);
+  auto sink = make_sink(joinable<T>{state});
+  start_goroutine<decltype(sink)>(host, std::move(sink), std::forward<Fn>(fn),
+                                  std::forward<Args>(args)...);
   return std::conditional_t<at_risk, named_handle<T, std::true_type>, join_handle<T>>(
       std::move(state));
 }
@@ -133,8 +203,8 @@ auto spawn_on(scheduler& host, Fn&& fn, Args&&... args) {
 /// As `go`, and gives a `join_handle`.
 template <class Fn, class... Args>
 auto spawn(Fn&& fn, Args&&... args) {
-  return detail::spawn_on(detail::current_scheduler(detail::outside_runtime), std::forward<Fn>(fn),
-                          std::forward<Args>(args)...);
+  return detail::spawn_on(detail::current_scheduler(detail::outside_runtime), std::identity(),
+                          std::forward<Fn>(fn), std::forward<Args>(args)...);
 }
 
 }  // namespace goro

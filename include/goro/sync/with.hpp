@@ -171,9 +171,9 @@ inline context current_context() {
   detail::cancel_scope* const scope = g ? g->scope : nullptr;
   if (!scope) return {};
   if (scope == &detail::this_thread().sched->ended_scope) {
-    cancel_context ended = context().with_cancel();
+    const cancel_context ended = context().with_cancel();
     ended.cancel();
-    return std::move(ended);  // NOLINT(*-move-const-arg): it converts to its base
+    return context(ended);
   }
   if (scope->given && !scope->outer) {
     return context(detail::share_context(scope->given).detach());

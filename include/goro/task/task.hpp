@@ -2,7 +2,7 @@
 // own stack, which is the chain of its tasks' frames.
 #pragma once
 
-#include <goro/detail/wait/awaiter.hpp>
+#include <goro/detail/wait/foreign.hpp>
 
 namespace goro {
 
@@ -25,19 +25,23 @@ struct outcome_of<task<T>> : std::type_identity<T> {};
 template <class Fn, class... Args>
 using gives = typename outcome_of<std::invoke_result_t<Fn, Args...>>::type;
 
+template <class X>
+concept has_own_awaiter = requires(X&& given) { std::forward<X>(given).goro_awaiter(); };
+
 /// Turns what follows a `co_await` into its awaiter.
 template <class Awaitable>
 auto make_awaiter(Awaitable&& awaitable) {
   if constexpr (is_operation<Awaitable>) {
     return operation_awaiter<std::remove_reference_t<Awaitable>>(awaitable);
-  } else {
+  } else if constexpr (has_own_awaiter<Awaitable>) {
     return std::forward<Awaitable>(awaitable).goro_awaiter();
+  } else {
+    return foreign_awaiter<Awaitable>(std::forward<Awaitable>(awaitable));
   }
 }
 
 template <class Awaitable>
-concept awaitable = is_operation<Awaitable> ||
-                    requires(Awaitable&& given) { std::forward<Awaitable>(given).goro_awaiter(); };
+concept awaitable = is_operation<Awaitable> || has_own_awaiter<Awaitable> || foreign_awaitable<Awaitable>;
 
 template <awaitable Awaitable>
 using await_result = decltype(make_awaiter(std::declval<Awaitable>()).await_resume());

@@ -143,4 +143,18 @@ class runtime_section {
   thread_state& thread_;
 };
 
+/// The reverse, for calling the program's code from inside the runtime, with no lock held.
+class user_section {
+ public:
+  explicit user_section(thread_state& thread) noexcept
+      : thread_(thread), depth_(thread.depth.exchange(0)) {}
+  user_section(const user_section&) = delete;
+  user_section& operator=(const user_section&) = delete;
+  ~user_section() { thread_.depth.store(depth_); }
+
+ private:
+  thread_state& thread_;
+  unsigned depth_;
+};
+
 }  // namespace goro::detail

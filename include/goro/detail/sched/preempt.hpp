@@ -65,7 +65,7 @@ class preemption {
   /// For a call into the runtime that cannot suspend. It pauses the caller now if a signal would,
   /// so that a loop which starts goroutines waits for them and does not compete with them.
   [[gnu::noinline]] static void pause_if_displaced(thread_state& thread) noexcept {
-    if (may_pause(thread) && thread.sched->settings.preempt_signal != 0) {
+    if (may_pause(thread) && thread.sched->preempt_signal != 0) {
       pause(thread, *thread.self, *thread.sched);
     }
   }

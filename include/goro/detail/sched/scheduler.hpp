@@ -7,6 +7,7 @@
 
 #include <goro/base/options.hpp>
 #include <goro/detail/core/cancel.hpp>
+#include <goro/detail/core/fork_guard.hpp>
 #include <goro/detail/os/cpu_count.hpp>
 #include <goro/detail/sched/blocking_pool.hpp>
 #include <goro/detail/sched/global_queue.hpp>
@@ -24,6 +25,7 @@ struct scheduler : g_owner, std::enable_shared_from_this<scheduler> {
         max_stack_granules(static_cast<std::uint32_t>(
             std::min<std::size_t>(settings.max_stack / block_granule, UINT32_MAX / 2))),
         slice(std::min(to_nanos(settings.time_slice), never / 1024)),
+        preempt_signal(settings.preempt_signal.value_or(0)),
         threads(settings.max_threads) {}
 
   /// Every P there has been. Those from `procs` on are retired: they serve their timers and I/O,
@@ -45,6 +47,7 @@ struct scheduler : g_owner, std::enable_shared_from_this<scheduler> {
   std::string backend_reason;  ///< Guarded by `hand_off_lock`.
   const std::uint32_t max_stack_granules;
   const nanos slice;
+  const int preempt_signal;
   const int cpus = affinity_cpus();
   hint<int> procs;
   atomic<std::size_t> created{0};  ///< Released once the P is in the table.
@@ -57,6 +60,7 @@ struct scheduler : g_owner, std::enable_shared_from_this<scheduler> {
   // By threads that hold no P.
   alignas(cache_line) atomic<int> visitors{0};
   atomic<std::uint64_t> started_outside{0}, finished_outside{0};
+  atomic<int> foreign_waits{0};  ///< Goroutines that wait for another library.
 
   // The monitor sets `monitor_parked` and then reads the idle counts; a waking P does the reverse.
   alignas(cache_line) atomic<bool> monitor_parked{false};
@@ -81,7 +85,10 @@ struct scheduler : g_owner, std::enable_shared_from_this<scheduler> {
 /// reads `stopped`; stopping sets that and then waits for the count to be zero.
 class visit {
  public:
-  explicit visit(scheduler& host) noexcept : host_(host) { host_.visitors.fetch_add(1); }
+  explicit visit(scheduler& host) noexcept : host_(host) {
+    fork_guard::check_or_abort();
+    host_.visitors.fetch_add(1);
+  }
   visit(const visit&) = delete;
   visit& operator=(const visit&) = delete;
   ~visit() { host_.visitors.fetch_sub(1); }

@@ -31,7 +31,7 @@ class worker {
     thread.random_state = static_cast<std::uint64_t>(now()) ^ reinterpret_cast<std::uintptr_t>(&m);
     thread.stack_floor = stack_address() - native_call_room;
     m.state = &thread;
-    m.probe.emplace(host.settings.preempt_signal, preemption::tag());
+    m.probe.emplace(host.preempt_signal, preemption::tag());
     {
       const runtime_section section(thread);
       worker(host, thread).serve(m);
@@ -139,6 +139,7 @@ class worker {
 
   /// Answers the monitor. False if the P is gone.
   [[gnu::noinline]] bool renew_lease() noexcept {
+    fork_guard::check_or_abort();
     machine& m = *thread_.self;
     lease_state seen = thread_.lease.load();
     while (seen != lease_state::lost && !thread_.lease.compare_exchange_weak(seen, lease_state::held)) {}

@@ -101,6 +101,7 @@ bool try_operation(Op& op) {
 template <class Op>
 decltype(auto) wait_on_thread(Op&& op, const char* complaint_in_goroutine) {
   if (this_thread().current) throw_panic(complaint_in_goroutine);
+  fork_guard::check();
   thread_goroutine self;
   do {
     {
