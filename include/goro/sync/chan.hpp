@@ -28,6 +28,7 @@ class channel_handle {
                 "a channel's values must be movable objects");
 
   static constexpr bool sends = Way != direction::receive, receives = Way != direction::send;
+  static constexpr bool cheap = std::is_trivially_copyable_v<T> && sizeof(T) <= cache_line;
 
  public:
   using value_type = T;
@@ -47,13 +48,13 @@ class channel_handle {
   /// Waits until the value is received or buffered, and throws `closed_channel` if the channel is
   /// or gets closed. An rvalue is moved from only if it is sent, so it must outlive the wait.
   auto send(T&& value GORO_BORROWED) const
-    requires(sends && !std::is_trivially_copyable_v<T>)
+    requires(sends && !cheap)
   {
     refuse_if_at_risk<T>();
     return detail::send<T, false>(state_.get(), value);
   }
   auto send(T&& value) const
-    requires(sends && std::is_trivially_copyable_v<T>)
+    requires(sends && cheap)
   {
     return send_case<T>(state_.get(), std::move(value));
   }

@@ -1,5 +1,9 @@
-// A mutex with many readers or one writer. Ownership is handed over, so the two take turns: a
-// waiting writer keeps new readers out, and a writer's unlock lets in all the readers that wait.
+// A mutex with many readers or one writer. The two take turns: a waiting writer keeps new readers
+// out and gets the lock from the last of the old, and its unlock lets in all the readers that wait.
+//
+// Handing the lock from writer to writer as well would keep every user of a busy one in a convoy.
+// So a writer's unlock tells the next to retry, and until it has, the running goroutines carry on.
+// A writer loses that race at most once.
 #pragma once
 
 #include <goro/sync/lock_guard.hpp>
@@ -24,18 +28,26 @@ class rw_mutex {
   class [[GORO_AWAITABLE]] lock_case : public detail::operation,
                                        public detail::selectable<lock_case<Shared>> {
    public:
+    static constexpr bool retries = !Shared;
+
     explicit lock_case(rw_mutex& wanted) noexcept : mutex_(&wanted) {}
 
     [[nodiscard]] detail::spin_lock* lock() const noexcept { return &mutex_->lock_; }
 
-    detail::outcome poll(detail::g_list&) const noexcept {
+    detail::outcome poll(detail::g_list&) noexcept {
+      if (outcome == detail::outcome::retry) [[unlikely]] {
+        outcome = detail::outcome::pending;
+        mutex_->retrying_ = false;
+        lost_ = true;
+      }
       if (Shared ? !mutex_->admits_readers() : mutex_->holders_ != 0)
         return detail::outcome::pending;
       mutex_->holders_ += Shared ? 1 : writer;
       return detail::outcome::done;
     }
 
-    void enlist() noexcept { queue().push_back(*this); }
+    void enlist() noexcept { lost_ ? queue().push_front(*this) : queue().push_back(*this); }
+    [[nodiscard]] bool has_lost() const noexcept { return lost_; }
 
     /// A writer that gives up may have been all that kept readers out.
     void delist(detail::g_list& woken) noexcept {
@@ -50,6 +62,7 @@ class rw_mutex {
       return Shared ? mutex_->readers_ : mutex_->writers_;
     }
 
+    bool lost_ = false;
     rw_mutex* mutex_;
   };
 
@@ -79,27 +92,35 @@ class rw_mutex {
   static constexpr std::int64_t writer = -1;
 
   [[nodiscard]] bool admits_readers() const noexcept {
-    return holders_ != writer && writers_.empty();
+    return holders_ != writer && (writers_.empty() || retrying_);
   }
 
   void admit_readers(detail::g_list& woken) noexcept {
     while (readers_.wake_one(detail::outcome::done, woken)) ++holders_;
   }
 
-  void unlock(bool shared) noexcept {
+  GORO_FLATTEN void unlock(bool shared) noexcept {
     detail::waking woken;
     const detail::operation_guard held(&lock_);
     holders_ -= shared ? 1 : writer;
-    if (!shared) admit_readers(woken);
-    if (holders_ != 0) return;
-    if (writers_.wake_one(detail::outcome::done, woken)) {
-      holders_ = writer;
-    } else {
-      admit_readers(woken);
+    if (!readers_.empty() || !writers_.empty()) [[unlikely]] pass_on(shared, woken);
+  }
+
+  [[gnu::noinline]] void pass_on(bool from_reader, detail::g_list& woken) noexcept {
+    if (!from_reader) admit_readers(woken);
+    while (holders_ == 0 && !retrying_ && !writers_.empty()) {
+      auto& next = static_cast<lock_case<false>&>(*writers_.pop_front());
+      if (!from_reader && !next.has_lost()) {
+        retrying_ = detail::wake(next, detail::outcome::retry, woken);
+      } else if (detail::wake(next, detail::outcome::done, woken)) {
+        holders_ = writer;
+      }
     }
+    if (admits_readers()) admit_readers(woken);
   }
 
   detail::spin_lock lock_;    ///< Guards the rest.
+  bool retrying_ = false;  ///< A writer has been told to retry, and has yet to.
   std::int64_t holders_ = 0;  ///< The number of readers, or `writer`.
   detail::wait_queue readers_, writers_;
 };

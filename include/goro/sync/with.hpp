@@ -171,9 +171,9 @@ inline context current_context() {
   detail::cancel_scope* const scope = g ? g->scope : nullptr;
   if (!scope) return {};
   if (scope == &detail::this_thread().sched->ended_scope) {
-    const cancel_context ended = context().with_cancel();
-    ended.cancel();
-    return context(ended);
+    context ended(new detail::context_state({}));
+    detail::cancel_now(*ended.state());
+    return ended;
   }
   if (scope->given && !scope->outer) {
     return context(detail::share_context(scope->given).detach());
