@@ -31,6 +31,13 @@
 // On the few entry points of hot paths, which compilers otherwise leave as chains of small calls.
 #define GORO_FLATTEN [[gnu::flatten]]
 
+// On the steps below those, since Clang flattens one level only.
+#if defined(__clang__)
+#define GORO_STEP __attribute__((flatten))
+#else
+#define GORO_STEP
+#endif
+
 #define GORO_AWAITABLE nodiscard("this does nothing until it is awaited: write co_await before it")
 
 #if defined(__clang__)

@@ -35,7 +35,7 @@ class branch_tuple {
   static constexpr std::size_t size() noexcept { return sizeof...(T); }
 
   template <std::size_t I = 0, class Fn>
-  void at(std::size_t index, Fn fn) {
+  GORO_STEP void at(std::size_t index, Fn fn) {
     if constexpr (I + 1 < size()) {
       if (index != I) return at<I + 1>(index, fn);
     }

@@ -59,7 +59,7 @@ class [[GORO_AWAITABLE]] receive : public operation, public selectable<receive<T
            (!channel_->buffer.empty() || !channel_->senders.empty() || channel_->closed);
   }
 
-  detail::outcome poll(g_list& woken) noexcept(moves_surely<T>) {
+  GORO_STEP detail::outcome poll(g_list& woken) noexcept(moves_surely<T>) {
     if (!channel_) [[unlikely]]
       return outcome::pending;
     channel<T>& c = *channel_;
@@ -137,7 +137,7 @@ class [[GORO_AWAITABLE]] send : public sender<T>, public selectable<send<T, Owns
            (!channel_->buffer.full() || !channel_->receivers.empty() || channel_->closed);
   }
 
-  outcome poll(g_list& woken) {
+  GORO_STEP outcome poll(g_list& woken) {
     if (!channel_) [[unlikely]]
       return outcome::pending;
     channel<T>& c = *channel_;

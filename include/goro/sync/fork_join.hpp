@@ -70,7 +70,7 @@ class fork_join : public family, fork_job, continuation {
   // Each of the parent's steps gives true if it may go on, and false if it has to suspend.
 
   /// A P drains its own list before it sleeps, so the list must be of a P that the thread holds.
-  bool offer(thread_state& thread) noexcept {
+  GORO_STEP bool offer(thread_state& thread) noexcept {
     if (branches_.size() > 1) {
       const runtime_section section(thread);
       processor* const p = thread.usable_processor();
@@ -86,7 +86,7 @@ class fork_join : public family, fork_job, continuation {
     return true;
   }
 
-  bool run_branches(goroutine& g, thread_state& thread) noexcept {
+  GORO_STEP bool run_branches(goroutine& g, thread_state& thread) noexcept {
     do {
       enter(g, index_);
       if (!run_entered(g, thread)) return false;
@@ -94,7 +94,7 @@ class fork_join : public family, fork_job, continuation {
     return join(g, thread);
   }
 
-  bool take_next(thread_state& thread) noexcept {
+  GORO_STEP bool take_next(thread_state& thread) noexcept {
     settle(index_);
     if (index_ + 1 == branches_.size()) return false;
     index_ = list_->take(*this, thread);
@@ -146,14 +146,14 @@ class fork_join : public family, fork_job, continuation {
     }
   }
 
-  void enter(goroutine& g, std::size_t index) noexcept {
+  GORO_STEP void enter(goroutine& g, std::size_t index) noexcept {
     branches_.at(index, [&](auto& work, auto& outcome) {
       outcome.parent = g.top;
       g.push(work.start(&outcome));
     });
   }
 
-  void settle(std::size_t index) noexcept {
+  GORO_STEP void settle(std::size_t index) noexcept {
     branches_.at(index, [&](auto&, auto& outcome) {
       if (!outcome.value && !outcome.error) [[unlikely]] {
         stop_for_exit();

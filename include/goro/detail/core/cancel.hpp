@@ -57,12 +57,15 @@ class cancel_source {
   }
 
   static void disown(cancel_link& link) noexcept {
-    if (!link.parent) return;
-    const spin_guard guard(link.parent->lock);
-    link.parent->children_.erase(link);
+    if (link.parent) link.parent->unlink(link);
   }
 
  private:
+  [[gnu::noinline]] void unlink(cancel_link& link) noexcept {
+    const spin_guard guard(lock);
+    children_.erase(link);
+  }
+
   bool mark(cancel_reason why, std::error_code cause, g_list& woken) noexcept {
     if (ended()) return false;
     if (why == cancel_reason::cancelled && has_passed(deadline)) {

@@ -24,14 +24,14 @@ class fork_list {
   /// Changes whenever a different job becomes the oldest.
   [[nodiscard]] std::uint32_t oldest_epoch() const noexcept { return oldest_epoch_; }
 
-  void push(fork_job& job, thread_state& thread) noexcept {
+  GORO_STEP void push(fork_job& job, thread_state& thread) noexcept {
     const spin_guard guard(lock_, thread);
     if (jobs_.empty()) oldest_epoch_ += 1;
     jobs_.push_back(job);
   }
 
   /// For the parent: the next child's index, or `count` if there is none left.
-  std::size_t take(fork_job& job, thread_state& thread) noexcept {
+  GORO_STEP std::size_t take(fork_job& job, thread_state& thread) noexcept {
     const spin_guard guard(lock_, thread);
     return job.next == job.count ? job.count : advance(job);
   }

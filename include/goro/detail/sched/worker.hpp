@@ -81,7 +81,7 @@ class worker {
     return true;
   }
 
-  goroutine* next_goroutine() noexcept {
+  GORO_STEP goroutine* next_goroutine() noexcept {
     if (--thread_.budget < 0) [[unlikely]] checkpoint();
     if (!interrupted_) [[likely]] {
       if (goroutine* const g = p_->queue.take_next(thread_)) return g;
@@ -113,7 +113,7 @@ class worker {
     p_->asleep = false;
   }
 
-  void run(goroutine& g) noexcept {
+  GORO_STEP void run(goroutine& g) noexcept {
     for (;;) {
       bool had_scope = false;
       const stop_cause cause = execute(g, thread_, had_scope);

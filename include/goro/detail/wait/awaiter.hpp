@@ -34,7 +34,7 @@ class basic_awaiter : protected continuation {
 
  protected:
   /// True if the wait is over.
-  bool attempt(thread_state& thread) noexcept {
+  GORO_STEP bool attempt(thread_state& thread) noexcept {
     g_list woken;
     const verdict decided = choice(self().cases(), thread, woken).attempt(alarm());
     if (!woken.empty()) ready_all(woken, thread);
@@ -119,7 +119,7 @@ class operation_awaiter : public basic_awaiter<operation_awaiter<Op>, Op::timed>
   [[nodiscard]] auto cases() const noexcept { return fixed_cases<false, false, Op>(op_); }
   void decide(verdict decided) noexcept { op_.outcome = decided.how; }
 
-  bool attempt(thread_state& thread) noexcept {
+  GORO_STEP bool attempt(thread_state& thread) noexcept {
     goroutine& g = *thread.current;
     if (!Op::is_join && g.scope) return attempt_shared(thread);
     g_list woken;

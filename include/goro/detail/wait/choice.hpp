@@ -37,7 +37,7 @@ class choice {
       : cases_(cases), thread_(thread), g_(*thread.current), woken_(woken) {}
 
   /// Decides now, or else leaves the G enlisted everywhere. The thread holds a P.
-  verdict attempt([[maybe_unused]] wait_alarm* alarm) noexcept {
+  GORO_STEP verdict attempt([[maybe_unused]] wait_alarm* alarm) noexcept {
     if (const verdict retried = poll_retried()) return retried;
 
     cancel_scope* scope = Cases::is_join ? nullptr : g_.scope;
@@ -48,7 +48,7 @@ class choice {
 
     // Most selects have a case ready, and need only that case's lock.
     if (cases_.size() > 1) {
-      if (const verdict quick = draw([&](auto& op) { return poll_alone(op); })) return quick;
+      if (const verdict quick = draw([&](auto& op) GORO_STEP { return poll_alone(op); })) return quick;
     }
 
     nanos deadline = never;
@@ -61,7 +61,7 @@ class choice {
   }
 
   /// After a wake-up: leaves every queue. Without a verdict, the G must attempt again.
-  verdict withdraw([[maybe_unused]] wait_alarm* alarm) noexcept {
+  GORO_STEP verdict withdraw([[maybe_unused]] wait_alarm* alarm) noexcept {
     if constexpr (Cases::timed) alarm->disarm();
     if (cancel_scope* const scope = Cases::is_join ? nullptr : g_.scope) {
       const operation_guard guard(&scope->lock);
@@ -81,12 +81,12 @@ class choice {
 
  private:
   template <class Op>
-  outcome poll(Op& op) noexcept {
+  GORO_STEP outcome poll(Op& op) noexcept {
     return took_effect(op, woken_) ? op.outcome : outcome::pending;
   }
 
   template <class Op>
-  outcome poll_alone(Op& op) noexcept {
+  GORO_STEP outcome poll_alone(Op& op) noexcept {
     const operation_guard guard(op.lock(), thread_);
     return poll(op);
   }
@@ -121,7 +121,7 @@ class choice {
 
   /// Tries the cases that look ready, in a uniformly random order, until one takes effect.
   template <class Try>
-  verdict draw(Try try_case) noexcept {
+  GORO_STEP verdict draw(Try try_case) noexcept {
     auto&& candidates = cases_.scratch();
     std::size_t count = 0;
     cases_.each([&](auto& op, std::size_t index) {
@@ -221,16 +221,16 @@ class fixed_cases {
   static slots lock_scratch() noexcept { return {}; }
 
   template <class Fn>
-  void each(Fn fn) const noexcept {
-    [&]<std::size_t... I>(std::index_sequence<I...>) {
+  GORO_STEP void each(Fn fn) const noexcept {
+    [&]<std::size_t... I>(std::index_sequence<I...>) GORO_STEP {
       (fn(std::get<I>(ops_), I), ...);
     }(std::index_sequence_for<Ops...>{});
   }
 
   template <class Fn>
-  outcome at(std::size_t wanted, Fn& fn) const noexcept {
+  GORO_STEP outcome at(std::size_t wanted, Fn& fn) const noexcept {
     outcome how = outcome::pending;
-    each([&](auto& op, std::size_t index) {
+    each([&](auto& op, std::size_t index) GORO_STEP {
       if (index == wanted) how = fn(op);
     });
     return how;

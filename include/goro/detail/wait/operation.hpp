@@ -48,7 +48,7 @@ struct uncancellable : Op {
 
 /// Polls, and records the outcome unless it is `pending`. An exception becomes `threw`.
 template <class Op>
-bool took_effect(Op& op, g_list& woken) noexcept {
+GORO_STEP bool took_effect(Op& op, g_list& woken) noexcept {
   outcome how = outcome::threw;
   try {
     how = op.poll(woken);
