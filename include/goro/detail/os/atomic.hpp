@@ -101,12 +101,14 @@ class doorbell {
 
   /// Takes the ring, or gives false at the deadline.
   bool wait(nanos deadline = never) noexcept {
+    // Even `never` is passed on. A timed wait is not restarted after a signal, which lets a
+    // sanitizer that defers handlers run them.
     const timespec until = to_timespec(deadline);
     std::uint32_t expected = quiet;
     if (state_.compare_exchange_strong(expected, sleeping)) {
       while (state_.load() == sleeping) {
         const long status = syscall(SYS_futex, &state_, wait_until_private, sleeping,
-                                    deadline == never ? nullptr : &until, nullptr, ~0U);
+                                    &until, nullptr, ~0U);
         if (status != 0 && errno == ETIMEDOUT) break;
       }
     }
