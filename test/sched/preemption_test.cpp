@@ -380,7 +380,6 @@ TEST_CASE("blocked calls overlap, each on a thread of its own") {
 
 TEST_CASE("spare threads are reused, and retire without failing their requests") {
   test::run_on_1([]() -> goro::task<> {
-    const long threads_before = test::process::threads();
     std::vector<test::connection> connections;
     for (int round = 0; round < 20; ++round) {
       connections.push_back(co_await test::connection::open());
@@ -388,8 +387,8 @@ TEST_CASE("spare threads are reused, and retire without failing their requests")
       co_await goro::sleep(100us);  // This thread submits the echo's read, and then loses its P.
       co_await threads_used_by(4, nap);
     }
-    EXPECT(test::process::threads() <= threads_before + 8);
-    while (test::process::threads() > threads_before) co_await goro::sleep(100ms);
+    EXPECT(test::process::workers() <= 9);
+    while (test::process::workers() > 1) co_await goro::sleep(100ms);
     // The kernel flags work for a thread that is gone, and nothing follows that would clear that.
     EXPECT_EQ(send(connections.front().near.native_handle(), "?", 1, 0), 1);
     co_await test::check_quiet();

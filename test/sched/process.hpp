@@ -5,6 +5,7 @@
 
 #include <chrono>
 #include <ctime>
+#include <filesystem>
 #include <fstream>
 #include <string>
 
@@ -22,6 +23,16 @@ inline long status(const std::string& label) {
 
 inline long threads() { return status("Threads:"); }
 inline long resident_bytes() { return status("VmRSS:") * 1024; }
+
+/// The threads that run goroutines, or are spares.
+inline int workers() {
+  int count = 0;
+  for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {
+    std::string name;
+    if (std::ifstream(task.path() / "comm") >> name && name == "goro-worker") ++count;
+  }
+  return count;
+}
 
 /// How often its threads have gone to sleep, and so been woken.
 inline long sleeps() {

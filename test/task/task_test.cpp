@@ -195,7 +195,7 @@ TEST_CASE("calls that finish at once leave the native stack flat") {
 }
 
 TEST_CASE("ten million nested calls return, and their memory goes back to the system") {
-  test::run({.procs = 1, .max_stack = std::size_t{2} << 30}, []() -> goro::task<> {
+  test::run_on_1([]() -> goro::task<> {
     constexpr int levels = test::sanitized ? 100'000 : 10'000'000;
     const long before = test::process::resident_bytes();
     const long deepest = co_await resident_at_depth(levels);
