@@ -285,9 +285,9 @@ TEST_CASE("a send whose move throws leaves the channel and its waiting receiver 
         EXPECT_EQ(std::get<0>(co_await goro::select(c.recv(), idle.recv()))->number, 1);
       });
       co_await test::settle();
-      EXPECT_THROWS(std::runtime_error, "move failed", co_await c.send(std::move(value)));
+      EXPECT_THROWS(std::runtime_error, "move failed", co_await c.send(goro::moved(value)));
       EXPECT_THROWS(std::runtime_error, "move failed",
-                    co_await goro::select(idle.recv(), c.send(std::move(value))));
+                    co_await goro::select(idle.recv(), c.send(goro::moved(value))));
       EXPECT_EQ(c.size(), 0);
       armed = false;
       co_await c.send(std::move(value));

@@ -24,8 +24,8 @@ task<int> answer_after(goro::clock::duration delay) {
   co_return 42;
 }
 
-context ended_context() {
-  const auto ctx = context().with_cancel();
+goro::cancel_context ended_context() {
+  auto ctx = context().with_cancel();
   ctx.cancel();
   return ctx;
 }

@@ -24,6 +24,34 @@ void expect_even(const auto& counts, int each) {
   for (const int count : counts) EXPECT(count > each * 9 / 10 && count < each * 11 / 10);
 }
 
+goro::cancel_context sometimes_cancelled(int round) {
+  auto ctx = goro::context().with_cancel();
+  if (round % 4 == 0) goro::go([ctx] { ctx.cancel(); });
+  return ctx;
+}
+
+task<> send_impatiently(chan<box> c, int first, int count) {
+  box value;
+  for (int passed = 0, round = 0; passed < count; ++round) {
+    const goro::context ctx = sometimes_cancelled(round);
+    if (!value) value = std::make_unique<int>(first + passed);
+    const auto chosen =
+        co_await select(c.send(goro::moved(value)), goro::sleep(round % 20 * 1us), ctx.done());
+    EXPECT_EQ(chosen.index() == 0, !value);
+    passed += chosen.index() == 0;
+  }
+}
+
+task<> receive_impatiently(chan<box> c, test::ledger& arrived, int count) {
+  for (int passed = 0, round = 0; passed < count; ++round) {
+    const goro::context ctx = sometimes_cancelled(round);
+    const auto chosen = co_await select(c.recv(), goro::sleep(round % 20 * 1us), ctx.done());
+    if (chosen.index() != 0) continue;
+    arrived.mark(*std::get<0>(chosen).value());
+    ++passed;
+  }
+}
+
 }  // namespace
 
 TEST_CASE("select gives the one ready case and its value") {
@@ -314,25 +342,9 @@ TEST_CASE("a short timer or a context that wins a select never costs a value") {
     for (const int capacity : {0, 1}) {
       const chan<box> c(capacity);
       test::ledger arrived(pairs * each);
-      co_await test::in_parallel(2 * pairs, [&](int self) -> task<> {
-        box value;
-        for (int passed = 0, round = 0; passed < each; ++round) {
-          const auto ctx = goro::context().with_cancel();
-          if (round % 4 == 0) goro::go([ctx] { ctx.cancel(); });
-          const auto patience = round % 20 * 1us;
-          if (self < pairs) {
-            if (!value) value = std::make_unique<int>(self * each + passed);
-            const auto chosen =
-                co_await select(c.send(std::move(value)), goro::sleep(patience), ctx.done());
-            EXPECT_EQ(chosen.index() == 0, !value);
-            passed += chosen.index() == 0;
-          } else {
-            const auto chosen = co_await select(c.recv(), goro::sleep(patience), ctx.done());
-            if (chosen.index() != 0) continue;
-            arrived.mark(*std::get<0>(chosen).value());
-            ++passed;
-          }
-        }
+      co_await test::in_parallel(2 * pairs, [&](int self) {
+        if (self < pairs) return send_impatiently(c, self * each, each);
+        return receive_impatiently(c, arrived, each);
       });
       EXPECT_EQ(arrived.lost_or_doubled(), 0);
     }

@@ -34,7 +34,7 @@ template <class Cases>
 class choice {
  public:
   choice(Cases cases, thread_state& thread, g_list& woken) noexcept
-      : cases_(cases), thread_(thread), g_(*thread.current), woken_(woken) {}
+      : cases_(std::move(cases)), thread_(thread), g_(*thread.current), woken_(woken) {}
 
   /// Decides now, or else leaves the G enlisted everywhere. The thread holds a P.
   GORO_STEP verdict attempt([[maybe_unused]] wait_alarm* alarm) noexcept {
