@@ -13,7 +13,8 @@ using test::kind;
 using test::race;
 using test::waiters;
 
-namespace {
+// Named, since GCC warns of a frame in contest.hpp that holds a type from an unnamed namespace.
+namespace kinds {
 
 using box = std::unique_ptr<int>;
 
@@ -369,9 +370,10 @@ struct writing : connected {
   char last = 0;
 };
 
-}  // namespace
+}  // namespace kinds
 
 TEST_CASE("no wait loses a value, byte or permit to cancel, deadline or close") {
+  using namespace kinds;
   race<receiving<0>>("unbuffered receive");
   race<receiving<2>>("buffered receive");
   race<sending<0>>("unbuffered send");

@@ -172,9 +172,10 @@ class choice {
       if (spin_lock* const lock = Op::latches ? nullptr : op.lock()) room[count++].lock = lock;
     });
     const auto lower = [](case_slot a, case_slot b) { return std::less()(a.lock, b.lock); };
-    if (count == 2) {
+    // The size is a constant, without which GCC warns of bounds in branches that cannot be taken.
+    if (cases_.size() >= 2 && count == 2) {
       if (lower(room[1], room[0])) std::swap(room[0], room[1]);
-    } else if (count > 2) {
+    } else if (cases_.size() > 2 && count > 2) {
       std::make_heap(room.data(), room.data() + count, lower);
       std::sort_heap(room.data(), room.data() + count, lower);
     }
