@@ -76,8 +76,8 @@ class cond {
     while (!satisfied()) co_await wait(guard);
   }
 
-  detail::spin_lock lock_;
   detail::wait_queue waiters_;
+  detail::spin_lock lock_;  ///< Guards the rest. Not first, so that GCC knows it is never null.
 };
 
 }  // namespace goro

@@ -102,11 +102,11 @@ class mutex {
     });
   }
 
-  detail::spin_lock lock_;  ///< Guards the rest.
+  detail::wait_queue waiters_;
+  detail::spin_lock lock_;  ///< Guards the rest. Not first, so that GCC knows it is never null.
   detail::hint<bool> locked_;
   bool starving_ = false;
   bool retrying_ = false;  ///< A waiter has been told to retry, and has yet to.
-  detail::wait_queue waiters_;
 };
 
 }  // namespace goro

@@ -103,7 +103,8 @@ class rw_mutex {
     detail::waking woken;
     const detail::operation_guard held(&lock_);
     holders_ -= shared ? 1 : writer;
-    if (!readers_.empty() || !writers_.empty()) [[unlikely]] pass_on(shared, woken);
+    if (!readers_.empty() || !writers_.empty()) [[unlikely]]
+      pass_on(shared, woken);
   }
 
   [[gnu::noinline]] void pass_on(bool from_reader, detail::g_list& woken) noexcept {
@@ -119,10 +120,10 @@ class rw_mutex {
     if (admits_readers()) admit_readers(woken);
   }
 
-  detail::spin_lock lock_;    ///< Guards the rest.
-  bool retrying_ = false;  ///< A writer has been told to retry, and has yet to.
-  std::int64_t holders_ = 0;  ///< The number of readers, or `writer`.
   detail::wait_queue readers_, writers_;
+  detail::spin_lock lock_;    ///< Guards the rest. Not first, so that GCC knows it is never null.
+  bool retrying_ = false;     ///< A writer has been told to retry, and has yet to.
+  std::int64_t holders_ = 0;  ///< The number of readers, or `writer`.
 };
 
 }  // namespace goro
