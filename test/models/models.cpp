@@ -233,6 +233,10 @@ struct sleeping : suite<sleeping, 2> {
   void thread(unsigned index) {
     thread_state& me = this_thread();
     if (index == 0) {
+      // Half the time, aim for the moment at which the other gives up watching.
+      if (rl::rand(2) == 0) {
+        while (!host.table[1]->asleep) model::yield();
+      }
       for (unsigned delay = rl::rand(40); delay > 0; --delay) model::yield();
       return push_next(me, *me.proc, g);
     }
