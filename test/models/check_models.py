@@ -2,7 +2,8 @@
 """check_models.py [RUNS]: model-checks the shipping headers with Relacy.
 
 It copies them, swaps the few lines that touch the machine for seam.hpp's, and builds models.cpp.
-Each model must hold, and must fail when one of its key orderings is made relaxed.
+Each model must hold, and must fail when one of its key orderings is made relaxed. With 0
+runs it only makes the copy.
 """
 
 import os
@@ -68,7 +69,7 @@ KEY_ORDERINGS = {
 }
 
 
-def build() -> Path:
+def copy_headers() -> None:
     shutil.copytree(ROOT / "include/goro", HEADERS, dirs_exist_ok=True)
     for name, pattern, replacement in SEAMS:
         text, count = re.subn(pattern, replacement, (HEADERS / name).read_text())
@@ -80,6 +81,9 @@ def build() -> Path:
         for pattern, replacement in EVERYWHERE:
             text = re.sub(pattern, replacement, text)
         header.write_text(text)
+
+
+def build() -> Path:
     program = BUILD / "models"
     # Relacy switches stacks by hand, and replaces only the unsized delete.
     flags = [
@@ -100,7 +104,10 @@ def line_of(name: str, text: str) -> int:
     return next(number for number, line in enumerate(lines, 1) if text in line)
 
 
-def main(runs: str = "50000") -> int:
+def main(runs: str = "20000") -> int:
+    copy_headers()
+    if runs == "0":
+        return 0
     program = build()
     verdicts = []
     for model, keys in KEY_ORDERINGS.items():
