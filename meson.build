@@ -25,8 +25,21 @@ import('pkgconfig').generate(
   libraries: [liburing_dep, fmt_dep, threads_dep],
   install_dir: get_option('datadir') / 'pkgconfig',
 )
+subdir('cmake')
 
-# The rest is for working on goro. A project that only uses it gets none of it unless it asks.
+# The rest is for working on goro. Installing or using it builds none of this unless it is asked for.
+testing = get_option('tests').allowed()
+directories = []
+foreach option, directory : {'samples': 'samples', 'benchmarks': 'bench', 'tests': 'test'}
+  if get_option(option).disable_auto_if(not testing).allowed()
+    directories += directory
+  endif
+endforeach
+summary('Also building', directories.length() > 0 ? directories : 'nothing; see -Dtests=enabled')
+if directories.length() == 0
+  subdir_done()
+endif
+
 add_project_arguments('-Wconversion', '-Wshadow', language: 'cpp')
 fs = import('fs')
 
@@ -38,8 +51,6 @@ openssl_dep = dependency(
   required: get_option('tests').enabled(),
 )
 
-foreach option, directory : {'samples': 'samples', 'benchmarks': 'bench', 'tests': 'test'}
-  if get_option(option).disable_auto_if(meson.is_subproject()).allowed()
-    subdir(directory)
-  endif
+foreach directory : directories
+  subdir(directory)
 endforeach

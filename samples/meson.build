@@ -52,3 +52,5 @@ foreach file : all_sample_files
     ),
   }
 endforeach
+
+subdir('embed')

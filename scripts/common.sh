@@ -12,6 +12,8 @@ have() {
     libfmt-dev) pkg-config --exists fmt ;;
     catch2) pkg-config --exists catch2 ;;
     libllhttp-dev) pkg-config --exists libllhttp || [[ -f /usr/share/llhttp/llhttp.c ]] ;;
+    libboost-dev) [[ -f /usr/include/boost/asio.hpp ]] ;;
+    libcurl4-openssl-dev) pkg-config --exists libcurl ;;
     redis-tools) command -v redis-cli && command -v redis-benchmark ;;
     lib*) [[ $(dpkg-query --show --showformat='${db:Status-Status}' "$1") == installed ]] ;;
     *) command -v "$1" ;;
@@ -22,6 +24,8 @@ have() {
 build_packages=(g++ meson ninja-build pkg-config liburing-dev libfmt-dev)
 # shellcheck disable=SC2034 # For <goro/tls.hpp> and the HTTP sample.
 server_packages=(libssl-dev libllhttp-dev)
+# shellcheck disable=SC2034 # For <goro/asio.hpp> and samples/embed.
+embed_packages=(libasio-dev libboost-dev libcurl4-openssl-dev libuv1-dev)
 
 # need PACKAGE...: installs those that are missing.
 need() {

@@ -43,6 +43,7 @@ else
   each_backend += {'@uring': {'GORO_BACKEND': 'uring'}}
 endif
 
+subdir('install')
 subdir('programs')
 subdir('sched')
 
@@ -89,3 +90,16 @@ foreach file : test_files + io_test_files
     )
   endforeach
 endforeach
+
+# A program of its own, unoptimised and not built for ASan, since Asio is slow to compile.
+has_asio = cpp.has_header('asio/cancellation_signal.hpp', required: get_option('tests'))
+if has_asio and not get_option('b_sanitize').contains('address')
+  asio_test = executable(
+    'asio_test',
+    'runtime/asio_test.cpp',
+    dependencies: [goro_dep, catch2_dep],
+    link_whole: test_main,
+    override_options: ['optimization=0'],
+  )
+  test('asio_test', asio_test, suite: 'unit', timeout: 180)
+endif

@@ -195,21 +195,33 @@ TEST_CASE("two runtimes and a plain thread share channels, a wait group and a co
 
 TEST_CASE("shutdown cancels every goroutine and lets it unwind") {
   const test::watchdog guard;
-  goro::runtime rt({.procs = 2});
-  std::atomic<int> unwound{0};
-  const goro::chan<int> silent;
-  const auto wait = [&](int which) -> goro::task<> {
-    const goro::defer count{[&] { ++unwound; }};
-    if (which % 2 == 0) co_await goro::sleep(1h);
-    co_await silent.recv();
+  goro::mutex busy;
+  const auto held = busy.try_lock();
+  const auto wait = [&](int kind, std::atomic<int>* unwound) -> goro::task<> {
+    const goro::defer count{[&] { ++*unwound; }};
+    const goro::chan<int> own(1);
+    if (kind == 0) co_await own.recv();
+    if (kind == 1) (void)co_await goro::timeout(1h, sleep_for_ever());
+    if (kind == 2) co_await goro::all(goro::sleep(1h), sleep_for_ever());
+    if (kind == 3) (void)co_await goro::scope([](goro::group& all) { all.go(sleep_for_ever); });
+    if (kind == 4) (void)co_await busy.lock();
+    if (kind == 5) co_await goro::select(own.recv(), goro::sleep(1h));
+    while (kind == 6) co_await goro::yield();
+    while (kind == 7) co_await own.send(1), co_await own.recv();
+    co_await goro::sleep(1h);
   };
-  for (int which = 0; which < 100; ++which) rt.go(wait, which);
-  const auto joined = rt.spawn(sleep_for_ever);
-  (void)rt.spawn(sleep_for_ever);
-  rt.spawn(sleep_for_ever).on_done([](const auto& ended) { ended.get(); });
-  CHECK(rt.shutdown(30s) == 0);
-  CHECK(unwound == 100);
-  CHECK_THROWS_AS(joined.get(), goro::cancelled);
+  for (int round = 0; round < 30; ++round) {
+    std::atomic<int> unwound{0};
+    goro::runtime rt({.procs = 1 + round % 3 * 3});
+    for (int started = 0; started < 45; ++started) rt.go(wait, started % 9, &unwound);
+    const auto joined = rt.spawn(sleep_for_ever);
+    (void)rt.spawn(sleep_for_ever);
+    rt.spawn(sleep_for_ever).on_done([](const auto& ended) { ended.get(); });
+    std::this_thread::sleep_for(round * 100us);
+    CHECK(rt.shutdown(30s) == 0);
+    CHECK(unwound == 45);
+    CHECK_THROWS_AS(joined.get(), goro::cancelled);
+  }
 }
 
 TEST_CASE("shutdown abandons what outlasts its grace, and tells those who wait for it") {

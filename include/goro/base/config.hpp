@@ -1,6 +1,8 @@
 // What goro asks of the compiler, and the few attributes that it spells as macros.
 #pragma once
 
+#include <goro/version.hpp>
+
 #if !defined(__linux__)
 #error "goro runs on Linux only"
 #endif

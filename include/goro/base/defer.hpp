@@ -1,5 +1,7 @@
 #pragma once
 
+#include <goro/base/config.hpp>
+
 #include <concepts>
 #include <utility>
 

@@ -1,6 +1,8 @@
 // What I/O calls accept as a buffer: any contiguous range of bytes or chars.
 #pragma once
 
+#include <goro/base/config.hpp>
+
 #include <cstddef>
 #include <ranges>
 #include <span>

@@ -43,7 +43,8 @@ struct transfer : operation {
   }
 };
 
-GORO_SHARED inline constinit atomic<std::uint64_t> the_last_file_id{0};
+/// `used`, since a program exports only the state that a library linked to it also has.
+[[gnu::used]] GORO_SHARED inline constinit atomic<std::uint64_t> the_last_file_id{0};
 
 class descriptor : public pool::allocated, public counted {
  public:

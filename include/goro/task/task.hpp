@@ -112,20 +112,26 @@ class promise_base : public frame {
     granules = static_cast<std::uint32_t>(pool::class_of(this_thread().last_frame_size) + 1);
   }
 
-#if GORO_GCC_12
-  /// The frame is found before it first suspends, so the thread can carry the promise's address.
   struct lazy_start : std::suspend_always {
+#if GORO_GCC_12
+    /// The frame is found before it first suspends, so the thread can carry the promise's address.
     static void await_suspend(std::coroutine_handle<> self) noexcept {
       this_thread().newest_frame->locate(self);
     }
+#endif
+#if defined(__PIC__) && !defined(__PIE__)
+    /// Only code for a shared library pays for this check.
+    static void await_resume() noexcept {
+      if (this_thread().current) [[likely]] return;
+      fatal("a shared library has a copy of goro to itself: link the program with -rdynamic, and "
+            "build both with one version of goro");
+    }
+#endif
   };
   lazy_start initial_suspend() noexcept {
-    this_thread().newest_frame = this;
+    if constexpr (GORO_GCC_12) this_thread().newest_frame = this;
     return {};
   }
-#else
-  static std::suspend_always initial_suspend() noexcept { return {}; }
-#endif
 
   /// The outcome is already with the caller, so the frame frees itself.
   std::suspend_never final_suspend() noexcept {

@@ -1,6 +1,8 @@
 // Monotonic time as plain nanoseconds, with arithmetic that saturates.
 #pragma once
 
+#include <goro/base/config.hpp>
+
 #include <chrono>
 #include <cstdint>
 #include <ctime>

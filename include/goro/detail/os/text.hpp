@@ -1,6 +1,8 @@
 // The little parsing that settings, addresses and cgroup files need.
 #pragma once
 
+#include <goro/base/config.hpp>
+
 #include <charconv>
 #include <memory>
 #include <optional>

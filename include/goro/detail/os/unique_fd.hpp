@@ -1,5 +1,7 @@
 #pragma once
 
+#include <goro/base/config.hpp>
+
 #include <fcntl.h>
 #include <unistd.h>
 

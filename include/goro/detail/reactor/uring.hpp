@@ -14,7 +14,16 @@
 #pragma push_macro("BLOCK_SIZE_BITS")
 #undef BLOCK_SIZE
 #undef BLOCK_SIZE_BITS
+// It brings in <linux/fs.h>, whose macros have names that programs use.
+#pragma push_macro("BLOCK_SIZE")
+#pragma push_macro("BLOCK_SIZE_BITS")
+#pragma push_macro("NR_FILE")
+#pragma push_macro("NR_OPEN")
 #include <liburing.h>
+#pragma pop_macro("BLOCK_SIZE")
+#pragma pop_macro("BLOCK_SIZE_BITS")
+#pragma pop_macro("NR_FILE")
+#pragma pop_macro("NR_OPEN")
 #pragma pop_macro("BLOCK_SIZE")
 #pragma pop_macro("BLOCK_SIZE_BITS")
 

@@ -12,7 +12,9 @@
 
 #include <goro/detail/sched/wake.hpp>
 
+#pragma push_macro("EV_NONE")  // <elf.h> has it as a macro, and libev as an enumerator.
 #include <link.h>
+#pragma pop_macro("EV_NONE")
 #include <ucontext.h>
 
 namespace goro::detail {
