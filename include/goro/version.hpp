@@ -1,0 +1,21 @@
+#pragma once
+
+#define GORO_VERSION_MAJOR 0
+#define GORO_VERSION_MINOR 1
+#define GORO_VERSION_PATCH 0
+#define GORO_VERSION_STRING "0.1.0"
+
+/// For `#if`: 1.2.3 is 10203.
+#define GORO_VERSION (GORO_VERSION_MAJOR * 10000 + GORO_VERSION_MINOR * 100 + GORO_VERSION_PATCH)
+
+#define GORO_JOIN_VERSION(major, minor, patch) goro_v##major##_##minor##_##patch
+#define GORO_NAME_VERSION(major, minor, patch) GORO_JOIN_VERSION(major, minor, patch)
+
+// Every later `namespace goro` extends this one. So the version is in each symbol's name, and the
+// linker keeps two versions in one process apart.
+inline namespace GORO_NAME_VERSION(GORO_VERSION_MAJOR, GORO_VERSION_MINOR, GORO_VERSION_PATCH) {
+namespace goro {}
+}  // namespace GORO_NAME_VERSION(GORO_VERSION_MAJOR,GORO_VERSION_MINOR,GORO_VERSION_PATCH)
+
+#undef GORO_NAME_VERSION
+#undef GORO_JOIN_VERSION

@@ -1,0 +1,17 @@
+cmake_minimum_required(VERSION 3.16)
+project(server CXX)
+
+if(GORO_URL)
+  include(FetchContent)
+  FetchContent_Declare(goro GIT_REPOSITORY "${GORO_URL}" GIT_TAG main)
+  FetchContent_MakeAvailable(goro)
+else()
+  find_package(goro 999 QUIET)
+  if(goro_FOUND)
+    message(FATAL_ERROR "goro passed for a version that it is not")
+  endif()
+  find_package(goro "${GORO_WANTED}" EXACT REQUIRED)
+endif()
+
+add_executable(server server.cpp)
+target_link_libraries(server PRIVATE goro::goro)
