@@ -10,6 +10,7 @@
 #include <cstdint>
 #include <fstream>
 #include <memory>
+#include <random>
 #include <span>
 #include <stdexcept>
 #include <string_view>
@@ -206,6 +207,34 @@ goro::task<> echo(number n) {
   });
 }
 
+goro::task<double> positional_reads(number n) {
+  constexpr number block_size = 4096;
+  constexpr number blocks = 16384;
+  struct alignas(block_size) block_buffer {  // As Go's allocator aligns it.
+    std::array<unsigned char, block_size> bytes;
+  };
+  const auto file = (co_await goro::file::open(P_tmpdir, O_TMPFILE | O_RDWR, 0600)).value();
+  std::vector<unsigned char> page(block_size);
+  for (number i = 0; i < blocks; ++i) {
+    page[0] = static_cast<unsigned char>(i);
+    (co_await file.write(page)).value();
+  }
+  std::atomic<unsigned> seed = 0;
+  const auto start = goro::clock::now();
+  co_await together(64, [&]() -> goro::task<> {
+    std::minstd_rand random(++seed);
+    const auto page_aligned = std::make_unique<block_buffer>();
+    auto& buffer = page_aligned->bytes;
+    for (number left = n / 64; left > 0; --left) {
+      const auto i = static_cast<number>(random() % blocks);
+      const auto count = co_await file.read_at(buffer, i * block_size);
+      check(static_cast<number>(count.value()), block_size);
+      check(buffer[0], i % 256);
+    }
+  });
+  co_return nanoseconds_each(start, n);
+}
+
 double resident_bytes() {
   double mapped_pages = 0;
   double resident_pages = 0;
@@ -281,6 +310,7 @@ constexpr auto workloads = std::to_array<workload>({
     {"forkjoin", 30, "ns/op", fork_join},
     {"timeout", 1'000'000, "ns/op", timed<timeout>},
     {"echo", 200'000, "ns/op", timed<echo>},
+    {"pread", 500'000, "ns/op", positional_reads},
     {"parked", 1'000'000, "bytes", parked},
     {"hog", 200, "us-p99", [](number n) { return lateness(n, spin); }},
     {"blocked", 200, "us-p99", [](number n) { return lateness(n, block); }},

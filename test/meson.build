@@ -17,6 +17,10 @@ test_files = [
 
 # These run once on each backend.
 io_test_files = [
+  'io/file_test.cpp',
+  'io/stream_test.cpp',
+  'net/reactor_test.cpp',
+  'net/socket_test.cpp',
   'runtime/embed_test.cpp',
   'sync/cancel_race_test.cpp',
 ]

@@ -14,8 +14,13 @@
 #include <goro/io/buffered_reader.hpp>
 #include <goro/io/buffered_writer.hpp>
 #include <goro/io/copy.hpp>
+#include <goro/io/file.hpp>
+#include <goro/io/foreign.hpp>
+#include <goro/io/pipe.hpp>
 #include <goro/io/signal.hpp>
 #include <goro/net/tcp.hpp>
+#include <goro/net/udp.hpp>
+#include <goro/net/unix.hpp>
 #include <goro/runtime/control.hpp>
 #include <goro/runtime/run.hpp>
 #include <goro/runtime/runtime.hpp>

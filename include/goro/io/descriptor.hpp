@@ -8,6 +8,10 @@
 // its owner has taken back, and a success that beats a cancellation is kept. The descriptor is
 // closed after its last completion, so no request can meet a reused number.
 //
+// A transfer is carried only by a reactor of its own runtime, which takes it back when it stops.
+// When the next in line is another runtime's, the lane stalls: all who wait are told to retry, and
+// keep doing so until that one has started its transfer or died.
+//
 // The lock guards everything, transfers included. It comes before a reactor's inbox lock.
 #pragma once
 
@@ -16,12 +20,27 @@
 
 namespace goro::detail {
 
+/// Several buffers to be sent in order. `msg_iov` is the first that has bytes left.
+struct gather : msghdr {
+  static constexpr std::ptrdiff_t most_in_a_call = 1024;  // IOV_MAX
+
+  /// Leaves out the next `count` bytes. Some must remain.
+  void skip(std::size_t count) noexcept {
+    for (; count >= msg_iov->iov_len; ++msg_iov) count -= msg_iov->iov_len;
+    msg_iov->iov_base = static_cast<std::byte*>(msg_iov->iov_base) + count;
+    msg_iov->iov_len -= count;
+    msg_iovlen = static_cast<decltype(msg_iovlen)>(std::min(end - msg_iov, most_in_a_call));
+  }
+
+  iovec* end;
+};
+
 /// The work of one I/O call, and how it went.
 struct transfer : operation {
   transfer(io_kind what, void* start, std::size_t length, bool all) noexcept
       : data(start), size(length), kind(what), whole(all) {}
 
-  void* data;
+  void* data;  ///< Bytes, a `msghdr`, or if it is `whole`, a `gather`.
   std::size_t size;
   std::size_t count = 0;  ///< Bytes so far, or the descriptor that was accepted.
   std::error_code error;  ///< Before `finished`, why it is being stopped.
@@ -31,6 +50,10 @@ struct transfer : operation {
   bool started = false;    ///< It has joined its lane.
   bool listening = false;  ///< Its goroutine waits to be woken.
   bool finished = false;
+
+  [[nodiscard]] void* rest() const noexcept {
+    return kind == io_kind::send_message ? data : static_cast<std::byte*>(data) + count;
+  }
 
   void wake_owner(detail::outcome how, g_list& woken) noexcept {
     if (std::exchange(listening, false)) wake(*this, how, woken);
@@ -48,11 +71,16 @@ struct transfer : operation {
 
 class descriptor : public pool::allocated, public counted {
  public:
-  enum class role : std::uint8_t { other, tcp_stream, listener };
+  enum class role : std::uint8_t {
+    other,
+    tcp_stream,
+    listener,   ///< One that goro made, so that no other process is using it.
+    duplicate,  ///< A copy of somebody else's descriptor, which is only polled.
+  };
 
   class lane : io_request {
    public:
-    lane(descriptor& owner, io_kind readiness) noexcept : owner_(owner), readiness_(readiness) {
+    lane(descriptor& owner, io_kind readiness) noexcept : readiness_(readiness), owner_(owner) {
       complete = [](io_request& self, int result, reactor& from, g_list& woken) noexcept {
         static_cast<lane&>(self).owner_.on_completion(static_cast<lane&>(self), result, from,
                                                       woken);
@@ -66,14 +94,13 @@ class descriptor : public pool::allocated, public counted {
     }
 
     void watch(waiter& poller) noexcept {
-      pollers.push_back(poller);
+      pollers_.push_back(poller);
       advance(*this_thread().proc->io);
     }
 
     /// Ends `work` with `why`: now if it is not in the kernel, and otherwise when it comes back.
     void stop(transfer& work, std::error_code why, g_list& woken) noexcept {
       if (work.finished || work.error) return;
-      work.idle_at = never;
       if (&work == active_) {
         work.error = why;
         recall();
@@ -83,27 +110,51 @@ class descriptor : public pool::allocated, public counted {
       }
     }
 
-    wait_queue pollers;
+    /// When a waiter whose own limit is `until` must look again.
+    [[nodiscard]] nanos next_look(nanos until) const noexcept {
+      const bool stalled = !carrier_ && !queue_.empty();
+      return stalled ? std::min(until, now() + millisecond) : until;
+    }
+
+    void unwatch(waiter& poller) noexcept { pollers_.erase_if_linked(poller); }
+
+    /// No transfer is idle before this, since the one ahead of it made progress.
+    [[nodiscard]] nanos busy_until() const noexcept { return busy_until_; }
 
    private:
     friend descriptor;
     static constexpr std::size_t largest_request = std::size_t{1} << 30;
 
-    void advance(reactor& io) noexcept {
-      if (carrier_) return;
+    /// False if the lane has stalled.
+    bool advance(reactor& io) noexcept {
+      if (carrier_) return true;
       while (!active_ && !queue_.empty()) {
-        transfer* const first = queue_.pop_front();
-        if (!first->g->owner->stopped.load(relaxed)) active_ = first;
+        const g_owner* const runtime = queue_.front()->g->owner;
+        if (runtime->stopped.load(relaxed)) {
+          queue_.pop_front();
+        } else if (runtime == this_thread().sched) {
+          active_ = queue_.pop_front();
+        } else {
+          return false;
+        }
       }
-      if (!active_ && pollers.empty()) return;
+      if (!active_ && pollers_.empty()) return true;
       kind = active_ ? active_->kind : readiness_;
       if (active_) {
-        data = static_cast<std::byte*>(active_->data) + active_->count;
+        data = active_->rest();
         size =
             static_cast<std::uint32_t>(std::min(active_->size - active_->count, largest_request));
       }
       carrier_ = &io;
       io.submit(*this);
+      return true;
+    }
+
+    /// Linux 6.1 gives one -EFAULT for a request whose thread has ended. A bad buffer gives two.
+    bool asks_for_retry(int result) noexcept {
+      faulted_ = result == -EFAULT && !faulted_;
+      return faulted_ || result == -EAGAIN || result == -EINTR || result == -ECANCELED ||
+             (kind == io_kind::accept && result == -ECONNABORTED);
     }
 
     void recall() noexcept {
@@ -111,18 +162,18 @@ class descriptor : public pool::allocated, public counted {
     }
 
     void absorb(int result, g_list& woken) noexcept {
-      const bool again = result == -EAGAIN || result == -EINTR || result == -ECANCELED ||
-                         (kind == io_kind::accept && result == -ECONNABORTED);
+      const bool again = asks_for_retry(result);
       wait_first = result == -EAGAIN;
       if (!active_) {
-        if (!again) pollers.wake_all(outcome::done, woken);
+        if (!again) pollers_.wake_all(outcome::done, woken);
         return;
       }
       transfer& work = *active_;
       std::error_code failure = work.error;
       if (result < 0) {
         if (!failure && again) return;
-        if (!failure) failure = os_error(-result);
+        // The kernel tells of a reset only once, so that outranks a cancellation.
+        if (!again && !owner_.closed) failure = os_error(-result);
       } else if (result == 0 && (kind == io_kind::receive || kind == io_kind::read)) {
         if (!failure) failure = errc::eof;
       } else {
@@ -130,45 +181,53 @@ class descriptor : public pool::allocated, public counted {
         if (!work.whole || work.count == work.size) {
           failure = {};
         } else if (!failure) {
-          work.idle_at = owner_.next_idle_deadline();
+          busy_until_ = owner_.next_idle_deadline();
+          if (kind == io_kind::send_message) {
+            static_cast<gather*>(data)->skip(static_cast<std::size_t>(result));
+          }
           return;
         }
       }
       active_ = nullptr;
       wait_first = false;
+      busy_until_ = failure || queue_.empty() ? 0 : owner_.next_idle_deadline();
       work.finish(failure, woken);
     }
 
-    /// The carrier's runtime is stopping, so goroutines of any other must submit for themselves.
+    /// This reactor can carry no more, so those who wait must submit for themselves.
     void evacuate(g_list& woken) noexcept {
       if (active_) queue_.push_front(*std::exchange(active_, nullptr));
       for (transfer* work = queue_.front(); work; work = queue_.after(*work)) {
         work->wake_owner(outcome::retry, woken);
       }
-      pollers.wake_all(outcome::retry, woken);
+      pollers_.wake_all(outcome::retry, woken);
     }
 
     void close(g_list& woken) noexcept {
       if (active_) stop(*active_, errc::closed, woken);
       while (transfer* const work = queue_.pop_front()) work->finish(errc::closed, woken);
-      pollers.wake_all(outcome::closed, woken);
+      pollers_.wake_all(outcome::closed, woken);
       recall();
     }
 
+    const io_kind readiness_;
+    bool recalled_ = false;
+    bool faulted_ = false;
     descriptor& owner_;
     reactor* carrier_ = nullptr;  ///< Set while the request is in flight.
     transfer* active_ = nullptr;  ///< Null if the request is a poll.
     list<transfer> queue_;
-    const io_kind readiness_;
-    bool recalled_ = false;
+    wait_queue pollers_;
+    nanos busy_until_ = 0;
   };
 
-  /// `fd` must not block.
+  /// `fd` must not block, unless it is only polled.
   explicit descriptor(unique_fd fd, role use = role::other) noexcept
       : fd_(std::move(fd)), role_(use) {
     in.fd = out.fd = fd_.get();
     in.file_id = out.file_id = the_last_file_id.fetch_add(1, relaxed) + 1;
     in.tcp = use == role::tcp_stream;
+    in.duplicate = out.duplicate = use == role::duplicate;
   }
 
   /// A poll that nobody waits for may still be in flight. Then its completion frees the object.
@@ -200,6 +259,7 @@ class descriptor : public pool::allocated, public counted {
   spin_lock lock;
   hint<bool> closed;
   hint<nanos> idle_timeout = never;
+  hint<nanos> accept_after;  ///< Set when an accept finds the process out of descriptors.
   lane in{*this, io_kind::poll_in}, out{*this, io_kind::poll_out};
 
  private:
@@ -229,11 +289,7 @@ class descriptor : public pool::allocated, public counted {
       which.carrier_ = nullptr;
       if (std::exchange(which.recalled_, false)) from.forget_cancel(which);
       which.absorb(result, woken);
-      if (from.closing()) {
-        which.evacuate(woken);
-      } else {
-        which.advance(from);
-      }
+      if (from.closing() || !which.advance(from)) which.evacuate(woken);
       if (!closed || !quiet()) return;
       spent = std::move(fd_);
       if (!orphaned_) return;
@@ -245,5 +301,18 @@ class descriptor : public pool::allocated, public counted {
   const role role_;
   bool orphaned_ = false;
 };
+
+inline shared<descriptor> share_descriptor(unique_fd fd,
+                                           descriptor::role use = descriptor::role::other) {
+  return shared<descriptor>(new descriptor(std::move(fd), use));
+}
+
+/// For polling a descriptor that is not goro's. A poll can outlast its wait, so it goes to a copy,
+/// and the owner may close the original at any time.
+inline result<shared<descriptor>> duplicate_descriptor(int fd) {
+  unique_fd copy(fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
+  if (!copy) return os_error();
+  return share_descriptor(std::move(copy), descriptor::role::duplicate);
+}
 
 }  // namespace goro::detail

@@ -18,9 +18,6 @@ class descriptor_handle {
     if (state_) state_->close();
   }
 
-  /// Waits until there is something to read or accept, or an end or an error to report.
-  readiness readable() const { return {state(), io_kind::poll_in}; }
-
   /// From now on, a wait that makes no progress for `span` fails with `std::errc::timed_out`.
   /// Zero turns that off.
   template <class Rep, class Period>
@@ -34,43 +31,50 @@ class descriptor_handle {
   bool operator==(const descriptor_handle&) const = default;
 
  protected:
-  [[nodiscard]] const shared<descriptor>& state() const {
-    if (!state_) [[unlikely]]
-      throw_panic("goro: use of an I/O handle that was moved from");
-    return state_;
-  }
+  [[nodiscard]] const shared<descriptor>& state() const { return not_moved_from(state_); }
 
  private:
   shared<descriptor> state_;
 };
 
-template <io_kind Read, io_kind Write>
-class byte_stream : public descriptor_handle {
+/// Adds reading to a handle.
+template <class Handle, io_kind Read>
+class reading_end : public Handle {
  public:
-  using descriptor_handle::descriptor_handle;
+  using Handle::Handle;
+
+  /// Waits until there is something to read, or an end or an error to report.
+  readiness readable() const { return {this->state(), io_kind::poll_in}; }
 
   /// Waits for some bytes, and gives their count, which is never 0. At the end of the stream it
   /// gives `errc::eof`.
   template <input_buffer Buffer>
   some_bytes read(Buffer&& buffer) const {
     const std::span<std::byte> room = room_in(buffer);
-    return {state(), Read, room.data(), room.size()};
+    return {this->state(), Read, room.data(), room.size()};
   }
 
   /// Fills the buffer. Gives an `io_result`, whose count says how far it got.
   template <input_buffer Buffer>
   all_bytes read_exact(Buffer&& buffer) const {
-    return {state(), Read, room_in(buffer)};
+    return {this->state(), Read, room_in(buffer)};
   }
+};
+
+/// Adds writing to a handle.
+template <class Handle, io_kind Write>
+class writing_end : public Handle {
+ public:
+  using Handle::Handle;
 
   /// Writes all the bytes, never interleaved with another write's. Gives an `io_result`.
   template <output_buffer Bytes>
   all_bytes write(Bytes&& bytes) const {
-    return {state(), Write, bytes_of(bytes)};
+    return {this->state(), Write, bytes_of(bytes)};
   }
 
   /// Waits until a write would make progress.
-  readiness writable() const { return {state(), io_kind::poll_out}; }
+  readiness writable() const { return {this->state(), io_kind::poll_out}; }
 };
 
 }  // namespace goro::detail

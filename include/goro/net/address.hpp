@@ -5,6 +5,7 @@
 #include <goro/detail/os/text.hpp>
 
 #include <arpa/inet.h>
+#include <fmt/format.h>
 #include <net/if.h>
 #include <netinet/in.h>
 
@@ -21,6 +22,13 @@ struct host_and_port {
   std::uint16_t port;
 };
 
+inline bool is_plausible_host(std::string_view host) noexcept {
+  const auto misplaced = [](char c) {
+    return c == '[' || c == ']' || c == '/' || static_cast<unsigned char>(c) <= ' ';
+  };
+  return host.size() <= 254 && std::none_of(host.begin(), host.end(), misplaced);
+}
+
 inline result<host_and_port> split_address(std::string_view text) {
   text = trim(text);
   const std::size_t colon = text.rfind(':');
@@ -28,11 +36,9 @@ inline result<host_and_port> split_address(std::string_view text) {
   std::string_view host = text.substr(0, colon);
   const bool bracketed = host.size() > 2 && host.starts_with('[') && host.ends_with(']');
   if (bracketed) host = host.substr(1, host.size() - 2);
-  const auto misplaced = [&](char c) {
-    return c == '[' || c == ']' || c == '/' || static_cast<unsigned char>(c) <= ' ' ||
-           (c == ':' && !bracketed);
-  };
-  if (host.size() > 254 || std::ranges::any_of(host, misplaced)) return errc::invalid_host;
+  if (!is_plausible_host(host) || (!bracketed && host.find(':') != std::string_view::npos)) {
+    return errc::invalid_host;
+  }
   if (colon + 1 == text.size()) return errc::missing_port;
   const auto port = parse_number<std::uint16_t>(text.substr(colon + 1));
   if (!port) return errc::invalid_port;
@@ -52,7 +58,9 @@ class address {
   /// From the system's form. An IPv4 address mapped into IPv6 becomes plain IPv4.
   address(const sockaddr* native, socklen_t size) noexcept {
     std::memcpy(&storage_, native, std::min<std::size_t>(size, sizeof storage_));
-    if (!is_v6() || !IN6_IS_ADDR_V4MAPPED(&storage_.v6.sin6_addr)) return;
+    if (!is_v6()) return;
+    storage_.v6.sin6_flowinfo = 0;  // It belongs to a packet, and would spoil comparisons.
+    if (!IN6_IS_ADDR_V4MAPPED(&storage_.v6.sin6_addr)) return;
     sockaddr_in plain{AF_INET, storage_.v6.sin6_port, {}, {}};
     std::memcpy(&plain.sin_addr, &storage_.v6.sin6_addr.s6_addr[12], sizeof plain.sin_addr);
     storage_ = {};
@@ -81,7 +89,7 @@ class address {
       v6.sin6_scope_id = index ? *index : if_nametoindex(zone.c_str());
       if (v6.sin6_scope_id == 0) return errc::invalid_host;
     }
-    return made.with_port(port);
+    return address(made.native(), made.native_size()).with_port(port);
   }
 
   [[nodiscard]] bool is_v6() const noexcept { return storage_.v4.sin_family == AF_INET6; }
@@ -127,3 +135,11 @@ class address {
 
 }  // namespace net
 }  // namespace goro
+
+template <>
+struct fmt::formatter<goro::net::address> : fmt::formatter<fmt::string_view> {
+  template <class Context>
+  auto format(const goro::net::address& address, Context& context) const {
+    return formatter<string_view>::format(address.to_string(), context);
+  }
+};

@@ -1,4 +1,4 @@
-// TCP. See io/stream.hpp for reading, writing and closing.
+// TCP. See io/stream.hpp and socket.hpp for reading, writing and closing.
 #pragma once
 
 #include <goro/net/resolve.hpp>
@@ -6,127 +6,136 @@
 
 #include <netinet/tcp.h>
 
-namespace goro::net {
+namespace goro {
+namespace net {
 
-class tcp_stream : public detail::byte_stream<detail::io_kind::receive, detail::io_kind::send> {
+class tcp_stream : public detail::stream_socket {
  public:
-  using byte_stream::byte_stream;
+  using stream_socket::stream_socket;
 
-  /// Tells the peer that there is no more to read. Reading goes on.
-  result<> shutdown_write() const {
-    return state()->with_fd([](int fd) { return ::shutdown(fd, SHUT_WR); });
+  /// Takes over a connected socket and makes it non-blocking. On failure it is not taken.
+  static result<tcp_stream> adopt(int fd) {
+    return detail::adopt_socket<tcp_stream>(fd, true, detail::socket_use::stream);
   }
 
-  /// Whether small writes go out at once. It starts on.
-  result<> set_nodelay(bool on) const {
-    return state()->with_fd(
-        [=](int fd) { return detail::set_option(fd, IPPROTO_TCP, TCP_NODELAY, on); });
+  /// Whether small writes go out at once. It starts on, unless the socket was adopted.
+  result<> set_nodelay(bool on) const { return set_option(IPPROTO_TCP, TCP_NODELAY, on); }
+
+  /// Whether a quiet peer is probed, so that a wait on one that has vanished ends with an error.
+  result<> set_keepalive(bool on) const { return set_option(SOL_SOCKET, SO_KEEPALIVE, on); }
+
+  /// Probes after `period` of quiet and then at that interval, in whole seconds. Zero turns it off.
+  template <class Rep, class Period>
+  result<> set_keepalive(std::chrono::duration<Rep, Period> period) const {
+    const detail::nanos span = detail::to_nanos(period);
+    if (span == 0) return set_keepalive(false);
+    constexpr detail::nanos longest = 32767;
+    const auto seconds = static_cast<int>(std::min((span - 1) / detail::second + 1, longest));
+    for (const int name : {TCP_KEEPIDLE, TCP_KEEPINTVL}) {
+      if (const result<> set = set_option(IPPROTO_TCP, name, seconds); !set) return set;
+    }
+    return set_keepalive(true);
   }
 
   /// Both are "0.0.0.0:0" once the connection is gone.
   [[nodiscard]] address local_address() const {
-    return detail::address_of(*state(), ::getsockname).value_or(address());
+    return detail::address_of(*state(), ::getsockname);
   }
   [[nodiscard]] address remote_address() const {
-    return detail::address_of(*state(), ::getpeername).value_or(address());
+    return detail::address_of(*state(), ::getpeername);
   }
 };
 
-class tcp_listener : public detail::descriptor_handle {
+class tcp_listener
+    : public detail::listening_socket<tcp_stream, detail::descriptor::role::tcp_stream> {
  public:
-  using descriptor_handle::descriptor_handle;
+  using listening_socket::listening_socket;
 
-  /// Waits for a connection, and gives a `result<tcp_stream>`.
-  auto accept() const {
-    return detail::accept_wait<tcp_stream, detail::descriptor::role::tcp_stream>(state());
+  /// Takes over a listening socket, such as one from systemd, and makes it non-blocking.
+  static result<tcp_listener> adopt(int fd) {
+    auto listener = detail::adopt_socket<tcp_listener>(fd, true, detail::socket_use::listener);
+    if (listener) detail::set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+    return listener;
   }
 
   /// With the port that the system chose, if it was asked for port 0.
   [[nodiscard]] address local_address() const {
-    return detail::address_of(*state(), ::getsockname).value_or(address());
+    return detail::address_of(*state(), ::getsockname);
   }
 };
 
 inline result<tcp_listener> listen(const address& where) {
   using namespace detail;
-  result<unique_fd> socket = open_socket(where.native()->sa_family, SOCK_STREAM);
+  result<unique_fd> socket = open_bound_socket(where, SOCK_STREAM);
   if (!socket) return socket.error();
-  const int fd = socket->get();
-  set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
-  set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);  // Accepted sockets inherit it.
-  if (where.is_v6()) set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 0);
-  if (::bind(fd, where.native(), where.native_size()) != 0 || ::listen(fd, INT_MAX) != 0) {
-    return os_error();
-  }
-  return tcp_listener(
-      shared<descriptor>(new descriptor(std::move(*socket), descriptor::role::listener)));
+  set_option(socket->get(), IPPROTO_TCP, TCP_NODELAY, 1);  // Accepted sockets inherit it.
+  if (::listen(socket->get(), INT_MAX) != 0) return os_error();
+  return tcp_listener(share_descriptor(std::move(*socket), descriptor::role::listener));
 }
 
 /// With no host it listens on every interface, for IPv4 and IPv6. For a name, it blocks while that
 /// is looked up, and takes its first IPv4 address if it has one.
 inline result<tcp_listener> listen(std::string_view where) {
-  const auto parts = detail::split_address(where);
-  if (!parts) return parts.error();
-  if (parts->host.empty()) {
-    auto both = listen(*address::from_numbers("::", parts->port));
-    if (both.error() != std::errc::address_family_not_supported) return both;
-    return listen(address().with_port(parts->port));
-  }
-  if (detail::looks_numeric(parts->host)) {
-    return address::parse(where).and_then([](const address& one) { return listen(one); });
-  }
-  return detail::look_up(std::string(parts->host), parts->port)
-      .and_then([](const std::vector<address>& found) {
-        return listen(*std::ranges::min_element(found, {}, &address::is_v6));
-      });
+  return detail::bind_text<tcp_listener>(where, listen);
 }
 
-/// Connects. A cancelled dial leaves no connection open.
-inline task<result<tcp_stream>> dial(address peer) {
-  using namespace detail;
-  if (cancel_scope* const scope = this_thread().current->scope; scope && has_ended(*scope)) {
-    co_return error_for(scope->reason());
-  }
+}  // namespace net
+
+namespace detail {
+
+inline task<result<net::tcp_stream>> dial_one(net::address peer, nanos patience) {
   result<unique_fd> fd = open_socket(peer.native()->sa_family, SOCK_STREAM);
   if (!fd) co_return fd.error();
   set_option(fd->get(), IPPROTO_TCP, TCP_NODELAY, 1);
-  shared<descriptor> socket(new descriptor(std::move(*fd), descriptor::role::tcp_stream));
+  const auto socket = share_descriptor(std::move(*fd), descriptor::role::tcp_stream);
+  socket->idle_timeout = patience;
   const result<> connected = co_await detail::connect(socket, peer.native(), peer.native_size());
   if (!connected) co_return connected.error();
-  co_return tcp_stream(std::move(socket));
+  socket->idle_timeout = never;
+  // With nobody listening, a socket that is given the very port it dials connects to itself.
+  if (address_of(*socket, ::getsockname) == peer) co_return os_error(ECONNREFUSED);
+  co_return net::tcp_stream(socket);
 }
 
-}  // namespace goro::net
-
-namespace goro::detail {
-
-inline task<result<net::tcp_stream>> dial_text(std::string peer) {
-  const auto parts = split_address(peer);
-  if (!parts) co_return parts.error();
-  const std::string host(parts->host.empty() ? "127.0.0.1" : parts->host);
-  if (looks_numeric(host)) {
-    const auto one = net::address::from_numbers(host, parts->port);
-    if (!one) co_return one.error();
-    co_return co_await net::dial(*one);
+/// An address that does not answer must leave time for the `others` after it.
+inline nanos patience_with_address(std::size_t others) noexcept {
+  if (others == 0) return never;
+  nanos share = 5 * second;
+  for (const cancel_scope* at = this_thread().current->scope; at; at = at->outer) {
+    share = std::min(share, (at->deadline - now()) / static_cast<nanos>(others + 1));
+    if (at->isolated) break;
   }
-  const auto found = co_await blocking([&] { return look_up(host, parts->port); });
+  return std::max(share, millisecond);
+}
+
+inline task<result<net::tcp_stream>> dial_text(std::string peer, net::resolver ask) {
+  const address_list found = co_await resolve_peer(std::move(peer), ask);
   if (!found) co_return found.error();
   std::error_code first_failure;
+  std::size_t others = found->size();
   for (const net::address& each : *found) {
-    auto stream = co_await net::dial(each);
+    auto stream = co_await dial_one(each, patience_with_address(--others));
     if (stream || is_cancellation(stream.error())) co_return stream;
     if (!first_failure) first_failure = stream.error();
   }
   co_return first_failure;
 }
 
-}  // namespace goro::detail
+}  // namespace detail
 
-namespace goro::net {
+namespace net {
 
-/// Connects to each of the host's addresses in turn, until one accepts. No host means this one.
-inline task<result<tcp_stream>> dial(std::string_view peer) {
-  return detail::dial_text(std::string(peer));
+/// Connects. A cancelled dial leaves no connection open.
+inline task<result<tcp_stream>> dial(const address& peer) {
+  return detail::dial_one(peer, detail::never);
 }
 
-}  // namespace goro::net
+/// Connects to each of the host's addresses in turn, and gives the first one's error if none
+/// accepts. All but the last get five seconds, or their share of the time to a deadline. No host
+/// means this one.
+inline task<result<tcp_stream>> dial(std::string_view peer, resolver ask = system_resolver) {
+  return detail::dial_text(std::string(peer), ask);
+}
+
+}  // namespace net
+}  // namespace goro

@@ -10,10 +10,23 @@
 #include <goro/detail/sched/census.hpp>
 #include <goro/runtime/settings.hpp>
 
+#include <sys/resource.h>
+
 namespace goro::detail {
+
+/// Once a process has threads, each doubling of its descriptor table stalls a thread for
+/// milliseconds. So the table is grown in one step, if possible before there are any.
+inline void grow_descriptor_table() noexcept {
+  constexpr rlim_t wanted = 16384;
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  const unique_fd any(eventfd(0, EFD_CLOEXEC));
+  const unique_fd high(fcntl(any.get(), F_DUPFD_CLOEXEC, std::min(limit.rlim_cur, wanted) - 1));
+}
 
 /// A P can have either backend, so a ring that is refused late costs only that P its ring.
 inline std::unique_ptr<reactor> make_reactor(scheduler& host) {
+  if (host.processors().empty()) grow_descriptor_table();
   if (host.backend_in_use == backend::uring) {
     try {
       return std::make_unique<uring_reactor>(host.settings.ring_entries);

@@ -76,12 +76,11 @@ class epoll_reactor final : public reactor {
   }
 
   void carry_out_orders(g_list& woken) noexcept {
-    // A completion may submit again, and a fast peer could keep that going: bound the round.
-    for (int left = 1024; left > 0 && has_orders(); --left) {
-      if (io_request* const request = take_pending()) {
-        start(*request, woken);
-      } else if (io_request* const target = take_cancel()) {
+    for (int left = most_orders_in_a_round; left > 0 && has_orders(); --left) {
+      if (io_request* const target = take_cancel()) {
         cancel(*target, woken);
+      } else if (io_request* const request = take_pending()) {
+        start(*request, woken);
       }
     }
   }
@@ -115,7 +114,20 @@ class epoll_reactor final : public reactor {
       entry.drained = (entry.events & EPOLLIN) != 0 && !entry.ending && result > 0 &&
                       static_cast<std::uint32_t>(result) < request.size;
     }
+    release(request, entry, result, woken);
+  }
+
+  void release(io_request& request, watch& entry, int result, g_list& woken) noexcept {
+    if (request.duplicate && entry.events != 0 && !entry.reader && !entry.writer) drop(request.fd);
     finish(request, result, woken);
+  }
+
+  /// With no request in flight, another thread may have closed `fd`, or reused the number. That
+  /// does no harm: the call can only remove a pair of file and number from this reactor's own set,
+  /// and any such pair is the one that the entry describes. TSan would report libc's wrapper.
+  void drop(int fd) noexcept {
+    syscall(SYS_epoll_ctl, epoll_.get(), EPOLL_CTL_DEL, fd, nullptr);
+    watches_[static_cast<std::size_t>(fd)] = {};
   }
 
   int subscribe(const io_request& request, watch& entry) noexcept {
@@ -130,8 +142,9 @@ class epoll_reactor final : public reactor {
   }
 
   void cancel(io_request& request, g_list& woken) noexcept {
-    watches_[static_cast<std::size_t>(request.fd)].slot(request) = nullptr;
-    finish(request, -ECANCELED, woken);
+    watch& entry = watches_[static_cast<std::size_t>(request.fd)];
+    entry.slot(request) = nullptr;
+    release(request, entry, -ECANCELED, woken);
   }
 
   void harvest(int timeout, g_list& woken) noexcept {
@@ -149,11 +162,7 @@ class epoll_reactor final : public reactor {
 
   void on_edge(int fd, std::uint32_t events, g_list& woken) noexcept {
     watch& entry = watches_[static_cast<std::size_t>(fd)];
-    if (!std::exchange(entry.used, false) && !entry.reader && !entry.writer) {
-      control(EPOLL_CTL_DEL, fd, 0);
-      entry = {};
-      return;
-    }
+    if (!std::exchange(entry.used, false) && !entry.reader && !entry.writer) return drop(fd);
     if (events & (read_events | failures)) {
       entry.drained = false;
       if (events & (EPOLLRDHUP | EPOLLPRI | failures)) entry.ending = true;

@@ -12,6 +12,28 @@
 
 namespace goro::detail {
 
+/// A FIFO of the requests that have yet to reach the kernel.
+class request_queue {
+ public:
+  [[nodiscard]] bool empty() const noexcept { return first_ == nullptr; }
+
+  void push(io_request& request) noexcept {
+    request.pending = true;
+    request.next_pending = nullptr;
+    (first_ ? last_->next_pending : first_) = &request;
+    last_ = &request;
+  }
+
+  io_request& pop() noexcept {
+    first_->pending = false;
+    return *std::exchange(first_, first_->next_pending);
+  }
+
+ private:
+  io_request* first_ = nullptr;
+  io_request* last_ = nullptr;
+};
+
 class reactor {
  public:
   reactor(const reactor&) = delete;
@@ -19,13 +41,8 @@ class reactor {
   virtual ~reactor() = default;
 
   void submit(io_request& request) noexcept {
-    request.next_pending = nullptr;
-    if (first_pending_ == nullptr) {
-      first_pending_ = &request;
-    } else {
-      last_pending_->next_pending = &request;
-    }
-    last_pending_ = &request;
+    (request.inbound() ? next_reads_ : next_writes_).push(request);
+    pending_ += 1;
     in_flight_ += 1;
   }
 
@@ -98,20 +115,29 @@ class reactor {
   /// It is watched for edges and never read: its counter cannot fill in any lifetime.
   [[nodiscard]] int wake_fd() const noexcept { return wake_fd_.get(); }
 
-  [[nodiscard]] bool has_orders() const noexcept {
-    return first_pending_ != nullptr || !inbox_.empty();
-  }
+  [[nodiscard]] bool has_orders() const noexcept { return pending_ != 0 || !inbox_.empty(); }
 
+  /// A completion may submit again, and a fast peer could keep that going for ever.
+  static constexpr int most_orders_in_a_round = 1024;
+
+  /// In each batch the writes go first: a peer is waiting for them, and the later a read is tried,
+  /// the likelier it is to find data and need no poll.
   io_request* take_pending() noexcept {
-    io_request* const request = first_pending_;
-    if (request) first_pending_ = request->next_pending;
-    return request;
+    if (pending_ == 0) return nullptr;
+    pending_ -= 1;
+    if (writes_.empty() && reads_.empty()) {
+      std::swap(writes_, next_writes_);
+      std::swap(reads_, next_reads_);
+    }
+    return &(writes_.empty() ? reads_ : writes_).pop();
   }
 
-  /// Call it only with nothing pending, so that a cancellation never overtakes its request.
+  /// A cancellation never overtakes its request: it stays here for as long as that is pending.
   io_request* take_cancel() noexcept {
     if (inbox_.empty()) return nullptr;
     const spin_guard guard(inbox_lock_);
+    const io_request* const first = inbox_.front();
+    if (!first || first->pending) return nullptr;
     return inbox_.pop_front();
   }
 
@@ -121,8 +147,9 @@ class reactor {
   }
 
  private:
-  hint<io_request*> first_pending_;
-  io_request* last_pending_ = nullptr;
+  request_queue writes_, reads_;  ///< The batch that is being taken.
+  request_queue next_writes_, next_reads_;
+  hint<std::size_t> pending_;
   hint<std::size_t> in_flight_;
   bool closing_ = false;
   unique_fd wake_fd_;

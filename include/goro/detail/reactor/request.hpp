@@ -4,8 +4,11 @@
 #include <goro/detail/core/goroutine.hpp>
 #include <goro/detail/core/list.hpp>
 
+#include <fcntl.h>
 #include <poll.h>
 #include <sys/socket.h>
+
+#include <csignal>
 
 namespace goro::detail {
 
@@ -20,6 +23,8 @@ enum class io_kind : std::uint8_t {
   send,          ///< `data`, `size`
   send_message,  ///< `data` is a `msghdr`
   write,         ///< `data`, `size`, `offset`
+  write_pipe,    ///< `data`, `size`. Always a plain system call: a ring's write raises SIGPIPE.
+  open,          ///< `data` is the path, `size` the flags and `offset` the permissions
   sync,
   poll_out,
 };
@@ -43,12 +48,34 @@ struct io_request : list_node {
   std::uint32_t size = 0;
   int fd = -1;
   io_kind kind = io_kind::receive;
+  bool pending = false;     ///< It is submitted, and has yet to reach the kernel.
   bool wait_first = false;  ///< The last try gave -EAGAIN.
   bool tcp = false;         ///< A short read means that the socket is drained.
+  bool duplicate = false;   ///< Closing `fd` will not close the file, so it may leave no trace.
 
   [[nodiscard]] bool inbound() const noexcept { return kind <= io_kind::poll_in; }
   [[nodiscard]] short poll_events() const noexcept { return inbound() ? POLLIN : POLLOUT; }
 };
+
+/// Calls `write()`, which gives a count or -1, and discards the SIGPIPE that it may raise. The
+/// signal goes to the writing thread, so it is enough to hold it back there.
+template <class Write>
+ssize_t without_sigpipe(std::size_t size, Write write) noexcept {
+  sigset_t sigpipe, before;
+  sigemptyset(&sigpipe);
+  sigaddset(&sigpipe, SIGPIPE);
+  pthread_sigmask(SIG_BLOCK, &sigpipe, &before);
+  const ssize_t count = write();
+  if (sigismember(&before, SIGPIPE) == 1) return count;
+  const int error = errno;
+  if (count < 0 ? error == EPIPE : static_cast<std::size_t>(count) < size) {
+    const timespec at_once{};
+    sigtimedwait(&sigpipe, nullptr, &at_once);
+  }
+  pthread_sigmask(SIG_UNBLOCK, &sigpipe, nullptr);
+  errno = error;
+  return count;
+}
 
 /// Carries out a request with a plain system call. It blocks only if the descriptor does.
 inline int perform(const io_request& request) noexcept {
@@ -65,7 +92,13 @@ inline int perform(const io_request& request) noexcept {
       case io_kind::send_message:
         return ::sendmsg(r.fd, static_cast<msghdr*>(r.data), MSG_DONTWAIT | MSG_NOSIGNAL);
       case io_kind::write:
-        return positioned ? ::pwrite(r.fd, r.data, r.size, r.offset) : ::write(r.fd, r.data, r.size);
+        return positioned ? ::pwrite(r.fd, r.data, r.size, r.offset)
+                          : ::write(r.fd, r.data, r.size);
+      case io_kind::write_pipe:
+        return without_sigpipe(r.size, [&] { return ::write(r.fd, r.data, r.size); });
+      case io_kind::open:
+        return ::open(static_cast<const char*>(r.data), static_cast<int>(r.size),
+                      static_cast<mode_t>(r.offset));
       case io_kind::sync: return ::fsync(r.fd);
       case io_kind::poll_in:
       case io_kind::poll_out: break;

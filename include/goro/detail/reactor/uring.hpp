@@ -44,6 +44,11 @@ class uring_reactor final : public reactor {
         throw std::system_error(os_error(-status), "io_uring_setup");
       }
     }
+    // A filter may allow the ring and refuse its use.
+    if (const int status = io_uring_get_events(&ring_); status < 0 && status != -EINTR) {
+      io_uring_queue_exit(&ring_);
+      throw std::system_error(os_error(-status), "io_uring_enter");
+    }
     io_uring_ring_dontfork(&ring_);
   }
 
@@ -65,10 +70,10 @@ class uring_reactor final : public reactor {
   static constexpr std::uint64_t ignored_tag = 0;
 
   void exchange(g_list& woken) noexcept override {
-    // liburing enters the kernel only if there are entries, or the flags say that work waits there.
-    bool full = true;
-    while (full) {
-      full = !fill();
+    int left = most_orders_in_a_round;
+    for (bool full = true; full && left > 0;) {
+      full = !fill(left, woken);
+      // liburing enters the kernel only if there are entries, or the flags say that work waits.
       const int status = io_uring_submit(&ring_);
       reap(woken);
       if (status < 0) return;  // Short of memory or completion slots. The entries stay queued.
@@ -100,17 +105,25 @@ class uring_reactor final : public reactor {
            (peek(ring_.sq.kflags) & (IORING_SQ_TASKRUN | IORING_SQ_CQ_OVERFLOW)) != 0;
   }
 
-  /// Turns pending requests, then cancellations, into entries. False if it ran out of room.
-  bool fill() noexcept {
-    while (has_orders()) {
+  /// Turns orders into entries, counting them off `left`. False if it ran out of room.
+  bool fill(int& left, g_list& woken) noexcept {
+    for (; left > 0 && has_orders(); --left) {
       if (io_uring_sq_space_left(&ring_) == 0) return false;
-      if (io_request* const request = take_pending()) {
-        prepare(*io_uring_get_sqe(&ring_), *request);
-      } else if (io_request* const target = take_cancel()) {
+      if (io_request* const target = take_cancel()) {
         cancel(*io_uring_get_sqe(&ring_), reinterpret_cast<std::uintptr_t>(target));
+      } else if (io_request* const request = take_pending()) {
+        start(*request, woken);
       }
     }
     return true;
+  }
+
+  void start(io_request& request, g_list& woken) noexcept {
+    if (request.kind == io_kind::write_pipe && !request.wait_first) {
+      finish(request, perform(request), woken);
+    } else {
+      prepare(*io_uring_get_sqe(&ring_), request);
+    }
   }
 
   static void cancel(io_uring_sqe& entry, std::uint64_t tag) noexcept {
@@ -124,12 +137,19 @@ class uring_reactor final : public reactor {
     switch (r.wait_first ? io_kind::poll_in : r.kind) {
       case io_kind::receive: io_uring_prep_recv(&entry, r.fd, r.data, r.size, 0); break;
       case io_kind::receive_message: io_uring_prep_recvmsg(&entry, r.fd, message, 0); break;
-      case io_kind::accept: io_uring_prep_accept(&entry, r.fd, nullptr, nullptr, accept_flags); break;
+      case io_kind::accept:
+        io_uring_prep_accept(&entry, r.fd, nullptr, nullptr, accept_flags);
+        break;
       case io_kind::read: io_uring_prep_read(&entry, r.fd, r.data, r.size, offset); break;
       case io_kind::send: io_uring_prep_send(&entry, r.fd, r.data, r.size, MSG_NOSIGNAL); break;
       case io_kind::send_message: io_uring_prep_sendmsg(&entry, r.fd, message, MSG_NOSIGNAL); break;
       case io_kind::write: io_uring_prep_write(&entry, r.fd, r.data, r.size, offset); break;
       case io_kind::sync: io_uring_prep_fsync(&entry, r.fd, 0); break;
+      case io_kind::open:
+        io_uring_prep_openat(&entry, AT_FDCWD, static_cast<const char*>(r.data),
+                             static_cast<int>(r.size), static_cast<mode_t>(r.offset));
+        break;
+      case io_kind::write_pipe:
       case io_kind::poll_in:
       case io_kind::poll_out:
         io_uring_prep_poll_add(&entry, r.fd, static_cast<unsigned>(r.poll_events()));

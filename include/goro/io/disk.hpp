@@ -1,0 +1,74 @@
+// System calls that wait for a disk and cannot be polled for: in the P's ring if it has one, and
+// otherwise on a thread of the blocking pool. Once started, neither is cancelled.
+#pragma once
+
+#include <goro/io/io_wait.hpp>
+#include <goro/task/blocking.hpp>
+
+namespace goro::detail {
+
+/// It needs no lock: only its P's holder completes it, and so not before the goroutine has parked.
+class ring_call : public operation {
+ public:
+  static constexpr bool is_join = true;
+
+  explicit ring_call(const io_request& what) noexcept : request_{what, this} {}
+
+  static spin_lock* lock() noexcept { return nullptr; }
+
+  static detail::outcome poll(g_list&) noexcept {
+    return this_thread().proc->io->serves_files() ? outcome::pending : outcome::done;
+  }
+
+  void enlist() noexcept {
+    request_.complete = [](io_request& self, int result, reactor&, g_list& woken) noexcept {
+      ring_call& call = *static_cast<owned_request&>(self).call;
+      call.result_ = result;
+      wake(call, outcome::done, woken);
+    };
+    this_thread().proc->io->submit(request_);
+  }
+  static void delist(g_list&) noexcept {}
+
+  [[nodiscard]] int result() const noexcept { return result_; }
+
+ private:
+  struct owned_request : io_request {
+    ring_call* call;
+  };
+
+  owned_request request_;
+  int result_ = -EAGAIN;
+};
+
+/// Each of these gives a count or a negated errno.
+inline task<int> perform_on_pool(io_request request) {
+  const auto call = [&request] {
+    int result = 0;
+    do result = perform(request);
+    while (result == -EINTR);
+    return result;
+  };
+  try {
+    co_return co_await blocking(call);
+  } catch (const cancelled&) {
+    co_return -ECANCELED;
+  }
+}
+
+inline task<int> perform_on_disk(io_request request) {
+  ring_call call(request);
+  const int result = co_await call;
+  // There is no ring, or it cannot wait for this file, or the thread that submitted has ended.
+  const bool undone =
+      result == -EAGAIN || result == -EINTR || result == -ECANCELED || result == -EFAULT;
+  if (!undone) co_return result;
+  co_return co_await perform_on_pool(request);
+}
+
+inline std::error_code error_of(int result) noexcept {
+  const std::error_code ended = result == -ECANCELED ? scope_error() : std::error_code();
+  return ended ? ended : os_error(-result);
+}
+
+}  // namespace goro::detail

@@ -1,0 +1,224 @@
+// What a `file` handle refers to, and the transfers on it.
+//
+// A regular file is read inline while its data is in memory, and otherwise as disk.hpp says. Any
+// other kind is a stream, such as a terminal or a FIFO, whose descriptor may block and may be
+// shared with other processes. Its transfers wait for readiness, which can be cancelled, and then
+// take only what needs no waiting.
+//
+// Each transfer pins the descriptor, and so does the file until it is closed. The last to unpin
+// closes it, so no call can meet a reused number.
+#pragma once
+
+#include <goro/io/disk.hpp>
+#include <goro/sync/mutex.hpp>
+
+#include <sys/stat.h>
+#include <sys/uio.h>
+#include <sys/vfs.h>
+
+#include <climits>
+
+namespace goro::detail {
+
+class open_file : public pool::allocated, public counted {
+ public:
+  enum class origin : std::uint8_t {
+    opened,    ///< By goro, with O_NONBLOCK.
+    adopted,   ///< Its flags and position may be shared with others.
+    borrowed,  ///< As `adopted`, and it is never closed.
+  };
+
+  /// On failure `fd` is still the caller's.
+  static result<shared<open_file>> from(int fd, origin how) {
+    struct stat status{};
+    if (fstat(fd, &status) != 0) return os_error();
+    shared<descriptor> poller;
+    if (!S_ISREG(status.st_mode) && !S_ISBLK(status.st_mode) && !S_ISDIR(status.st_mode)) {
+      result<shared<descriptor>> copy = duplicate_descriptor(fd);
+      if (!copy) return copy.error();
+      poller = std::move(*copy);
+    } else if (how == origin::opened) {
+      fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) & ~O_NONBLOCK);  // A ring would not wait for it.
+    }
+    return shared<open_file>(new open_file(fd, how, std::move(poller)));
+  }
+
+  open_file(const open_file&) = delete;
+  open_file& operator=(const open_file&) = delete;
+  ~open_file() { close(); }
+
+  /// False once the file is closed.
+  class pin {
+   public:
+    explicit pin(open_file& file) noexcept : file_(file), held_(file.try_pin()) {}
+    pin(const pin&) = delete;
+    pin& operator=(const pin&) = delete;
+    ~pin() {
+      if (held_) file_.unpin();
+    }
+    explicit operator bool() const noexcept { return held_; }
+
+   private:
+    open_file& file_;
+    bool held_;
+  };
+
+  void close() noexcept {
+    if (pins_.fetch_or(closed_bit, relaxed) & closed_bit) return;
+    if (poller_) poller_->close();
+    unpin();
+  }
+
+  [[nodiscard]] bool closed() const noexcept { return (pins_.load(relaxed) & closed_bit) != 0; }
+
+  readiness ready_for(io_kind poll) const noexcept {
+    if (poller_) return {poller_, poll};
+    return readiness(closed() ? errc::closed : std::error_code());
+  }
+
+  /// Reads or writes all of `bytes`, or if not `whole`, at least one. Transfers at the current
+  /// position take turns.
+  static task<io_result> transfer(shared<open_file> file, io_kind kind, std::span<std::byte> bytes,
+                                  std::int64_t offset, bool whole) {
+    const pin open(*file);
+    if (!open) co_return make_error_code(errc::closed);
+    mutex::guard turn;
+    if (offset == current_position) {
+      result<mutex::guard> granted = co_await turn_wait(file->turn_for(kind));
+      if (!granted) co_return granted.error();
+      turn = std::move(*granted);
+    }
+    std::size_t count = 0;
+    while (count < bytes.size() && (whole || count == 0)) {
+      if (const std::error_code ended = scope_error()) co_return io_result(count, ended);
+      const io_request request = file->request_for(kind, bytes, offset, count);
+      int result = file->read_from_memory(request);
+      if (result <= 0) result = co_await file->perform_slowly(request);
+      if (result == 0 && kind == io_kind::read) co_return io_result(count, errc::eof);
+      if (result <= 0) co_return io_result(count, file->error_for(result));
+      count += static_cast<std::size_t>(result);
+    }
+    co_return io_result(count);
+  }
+
+  const int fd;
+
+ private:
+  static constexpr std::uint32_t closed_bit = 1, one_pin = 2;
+  static constexpr std::size_t largest_request = std::size_t{16} << 20;  ///< To notice a cancel.
+  static constexpr std::size_t largest_inline_read = std::size_t{256} << 10;
+
+  /// How to read what is in memory without the risk of waiting for a disk.
+  enum class shortcut : std::uint8_t { no_wait_flag, plain_read, none };
+
+  struct turn_wait : mutex::lock_case {
+    static constexpr bool gives_errors = true;
+    using lock_case::lock_case;
+    goro::result<mutex::guard> result() { return lock_case::result(); }
+  };
+
+  open_file(int number, origin how, shared<descriptor> poller) noexcept
+      : fd(number),
+        origin_(how),
+        own_position_(how == origin::opened && (fcntl(fd, F_GETFL) & O_APPEND) == 0),
+        poller_(std::move(poller)) {}
+
+  bool try_pin() noexcept {
+    for (std::uint32_t seen = pins_.load(relaxed); (seen & closed_bit) == 0;) {
+      if (pins_.compare_exchange_weak(seen, seen + one_pin, relaxed)) return true;
+    }
+    return false;
+  }
+
+  /// Each releases, and the last acquires, the uses of the descriptor.
+  void unpin() noexcept {
+    const bool last = pins_.fetch_sub(one_pin, acq_rel) == one_pin + closed_bit;
+    if (last && origin_ != origin::borrowed) ::close(fd);
+  }
+
+  /// A regular file has one position, but a stream's reader must not hold up its writers.
+  mutex& turn_for(io_kind kind) noexcept {
+    return poller_ && kind == io_kind::read ? stream_reading_ : moving_;
+  }
+
+  [[nodiscard]] io_request request_for(io_kind kind, std::span<std::byte> bytes,
+                                       std::int64_t offset, std::size_t done) const noexcept {
+    io_request request;
+    request.fd = fd;
+    request.kind = kind;
+    request.data = bytes.data() + done;
+    request.size = static_cast<std::uint32_t>(std::min(bytes.size() - done, largest_request));
+    if (offset != current_position) request.offset = offset + static_cast<std::int64_t>(done);
+    return request;
+  }
+
+  [[nodiscard]] std::error_code error_for(int result) const noexcept {
+    if (result == -ECANCELED && closed()) return errc::closed;
+    return error_of(result == 0 ? -EIO : result);
+  }
+
+  /// Only a count above zero means anything: some kernels give 0 short of the end.
+  int read_from_memory(io_request request) noexcept {
+    if (poller_ || request.kind != io_kind::read || shortcut_ == shortcut::none) return 0;
+    if (request.size > largest_inline_read) return 0;
+    if (shortcut_ == shortcut::plain_read) return perform(request);
+    const int result = perform_without_waiting(request);
+    if (result != -EOPNOTSUPP) return result;
+    constexpr long tmpfs = 0x01021994;
+    struct statfs system{};
+    const bool in_memory = fstatfs(fd, &system) == 0 && system.f_type == tmpfs;
+    shortcut_ = in_memory ? shortcut::plain_read : shortcut::none;
+    return 0;
+  }
+
+  [[nodiscard]] task<int> perform_slowly(const io_request& request) const {
+    const bool positioned = request.offset != current_position;
+    if (poller_) return positioned ? perform_on_pool(request) : perform_when_ready(request);
+    if (positioned) return perform_on_disk(request);
+    return own_position_ ? perform_at_position(request) : perform_on_pool(request);
+  }
+
+  /// A ring cannot be trusted with the position: it does not lock it, and does not advance it after
+  /// a write that an error cut short.
+  [[nodiscard]] task<int> perform_at_position(io_request request) const {
+    request.offset = lseek(fd, 0, SEEK_CUR);
+    if (request.offset == current_position) co_return co_await perform_on_pool(request);
+    const int result = co_await perform_on_disk(request);
+    if (result > 0) lseek(fd, request.offset + result, SEEK_SET);
+    co_return result;
+  }
+
+  [[nodiscard]] task<int> perform_when_ready(io_request request) const {
+    if (request.kind == io_kind::write) request.kind = io_kind::write_pipe;
+    for (;;) {
+      const result<> ready =
+          co_await ready_for(request.inbound() ? io_kind::poll_in : io_kind::poll_out);
+      if (!ready) co_return -ECANCELED;
+      int result = origin_ == origin::opened ? perform(request) : perform_without_waiting(request);
+      if (result == -EOPNOTSUPP) {
+        // Readiness promises room for this much in a pipe. A terminal may yet block.
+        if (!request.inbound()) request.size = std::min<std::uint32_t>(request.size, PIPE_BUF);
+        result = co_await perform_on_pool(request);
+      }
+      if (result != -EAGAIN && result != -EINTR) co_return result;
+    }
+  }
+
+  /// Gives -EOPNOTSUPP if the kernel cannot promise that for this file.
+  static int perform_without_waiting(const io_request& r) noexcept {
+    const iovec part{r.data, r.size};
+    const auto write = [&] { return pwritev2(r.fd, &part, 1, r.offset, RWF_NOWAIT); };
+    const ssize_t count = r.inbound() ? preadv2(r.fd, &part, 1, r.offset, RWF_NOWAIT)
+                                      : without_sigpipe(r.size, write);
+    return count < 0 ? -errno : static_cast<int>(count);
+  }
+
+  atomic<std::uint32_t> pins_{one_pin};
+  const origin origin_;
+  const bool own_position_;  ///< Only this object moves it.
+  hint<shortcut> shortcut_ = shortcut::no_wait_flag;
+  const shared<descriptor> poller_;  ///< Null unless it is a stream.
+  mutex moving_, stream_reading_;
+};
+
+}  // namespace goro::detail
