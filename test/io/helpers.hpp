@@ -21,13 +21,6 @@ inline goro::net::tcp_listener listen() { return goro::net::listen("127.0.0.1:0"
 
 inline goro::task<connection> connect() { return connect_through(listen()); }
 
-/// Closes with a reset in place of the usual end of stream.
-inline void reset(const goro::net::tcp_stream& stream) {
-  const linger at_once{1, 0};
-  setsockopt(stream.native_handle(), SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
-  stream.close();
-}
-
 /// What one read gives: the bytes, or the error's message in angle brackets.
 template <class Reader>
 goro::task<std::string> read_some(Reader source) {

@@ -116,7 +116,7 @@ TEST_CASE("cancelled accepts and opens leak no descriptor and strand no client")
       for (int round = 0; round < rounds; ++round) {
         const auto server = (co_await net::dial(listener.local_address())).value();
         EXPECT_EQ(co_await test::read_some(server), "served");
-        test::reset(server);
+        server.reset();
       }
     });
     all.go([&]() -> task<> {
@@ -134,6 +134,26 @@ TEST_CASE("cancelled accepts and opens leak no descriptor and strand no client")
     }
     co_await all.wait();
     co_await test::until_descriptors_are(before);
+  });
+}
+
+TEST_CASE("a busy P takes many queued connections in one pass over its goroutines") {
+  test::run_on_1([]() -> task<> {
+    static constexpr int count = 100;
+    const auto listener = test::listen();
+    std::vector<net::tcp_stream> streams;
+    while (streams.size() < count) {
+      streams.push_back((co_await net::dial(listener.local_address())).value());
+    }
+    std::atomic<bool> done = false;
+    const auto passes = goro::spawn([&]() -> task<int> {
+      int turns = 0;
+      for (; !done; ++turns) co_await goro::yield();
+      co_return turns;
+    });
+    while (streams.size() < 2 * count) streams.push_back((co_await listener.accept()).value());
+    done = true;
+    EXPECT(co_await passes < count);
   });
 }
 
@@ -252,7 +272,7 @@ TEST_CASE("no way of writing to a departed peer raises SIGPIPE") {
         return sent.error() == std::errc::broken_pipe;
       };
       const auto link = co_await test::connect();
-      test::reset(link.client);
+      link.client.reset();
       co_await test::read_some(link.server);
       EXPECT(broken(co_await link.server.write("x")));
       EXPECT(broken(co_await link.server.write("x", "y")));

@@ -171,8 +171,8 @@ TEST_CASE("a reset reaches a waiting reader and a waiting writer as an error") {
   test::run_on_1_2_16([]() -> task<> {
     const auto reading = co_await test::connect(), writing = co_await test::connect();
     goro::after_func(5ms, [=] {
-      test::reset(reading.client);
-      test::reset(writing.client);
+      reading.client.reset();
+      writing.client.reset();
     });
     const auto read = goro::spawn(test::read_some<net::tcp_stream>, reading.server);
     const std::string flood(large, 'x');

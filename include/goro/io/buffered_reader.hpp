@@ -16,7 +16,7 @@ class buffered_reader {
  public:
   static constexpr std::size_t default_capacity = 4096, default_line_limit = std::size_t{64} << 10;
 
-  /// The buffer is allocated by the first read, and grows only for what must be held whole.
+  /// The buffer is allocated by the first read, and grows only while a line must be held whole.
   explicit buffered_reader(Reader source, std::size_t capacity = default_capacity)
       : source_(std::move(source)), capacity_(std::max<std::size_t>(capacity, 1)) {}
 
@@ -110,6 +110,7 @@ class buffered_reader {
     if (begin_ > 0 && !kept.empty()) std::memmove(storage_.data(), kept.data(), kept.size());
     begin_ = 0;
     end_ = kept.size();
+    if (end_ == 0 && storage_.size() > 2 * capacity_) std::string().swap(storage_);
     if (end_ == storage_.size()) storage_.resize(std::max(capacity_, 2 * end_));
     return detail::room_in(storage_).subspan(end_);
   }

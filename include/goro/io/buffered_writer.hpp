@@ -42,6 +42,7 @@ class buffered_writer {
     if (storage_.empty()) co_return io_result();
     const io_result written = co_await sink_.write(detail::bytes_of(storage_));
     storage_.erase(0, written.count());
+    if (storage_.capacity() > 2 * capacity_ + kept_surplus) storage_.shrink_to_fit();
     co_return written;
   }
 
@@ -51,6 +52,8 @@ class buffered_writer {
   [[nodiscard]] Writer& sink() noexcept { return sink_; }
 
  private:
+  static constexpr std::size_t kept_surplus = std::size_t{64} << 10;  ///< After a large `append`.
+
   task<io_result> write_bytes(std::span<const std::byte> bytes) {
     if (storage_.size() + bytes.size() > capacity_) {
       const io_result flushed = co_await flush();

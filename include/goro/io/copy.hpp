@@ -2,6 +2,7 @@
 
 #include <goro/io/concepts.hpp>
 
+#include <array>
 #include <memory>
 
 namespace goro {
@@ -11,8 +12,8 @@ inline constexpr std::size_t copy_chunk = std::size_t{32} << 10;
 
 template <class Writer, class Reader>
 task<io_result> copy_stream(Writer to, Reader from) {
-  const auto storage = std::make_unique_for_overwrite<std::byte[]>(copy_chunk);
-  const std::span<std::byte> chunk(storage.get(), copy_chunk);
+  const auto storage = std::make_unique_for_overwrite<std::array<std::byte, copy_chunk>>();
+  const std::span<std::byte> chunk(*storage);
   for (std::size_t total = 0;;) {
     const result<std::size_t> got = co_await from.read(chunk);
     if (got.error() == errc::eof) co_return io_result(total);

@@ -116,6 +116,8 @@ class descriptor : public pool::allocated, public counted {
       return stalled ? std::min(until, now() + millisecond) : until;
     }
 
+    [[nodiscard]] bool idle() const noexcept { return !carrier_ && queue_.empty(); }
+
     void unwatch(waiter& poller) noexcept { pollers_.erase_if_linked(poller); }
 
     /// No transfer is idle before this, since the one ahead of it made progress.

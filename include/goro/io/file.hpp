@@ -83,14 +83,13 @@ class file {
   /// Reads some bytes and gives their count, which is never 0. At the end it gives `errc::eof`.
   template <detail::input_buffer Buffer>
   task<result<std::size_t>> read(Buffer&& buffer) const {
-    return read_some(state(), detail::room_in(buffer), std::nullopt);
+    return read_into<result<std::size_t>>(detail::room_in(buffer), detail::current_position);
   }
 
   /// Fills the buffer. Gives an `io_result`, whose count says how far it got.
   template <detail::input_buffer Buffer>
   task<io_result> read_exact(Buffer&& buffer) const {
-    return detail::open_file::transfer(state(), detail::io_kind::read, detail::room_in(buffer),
-                                       detail::current_position, true);
+    return read_into<io_result>(detail::room_in(buffer), detail::current_position);
   }
 
   /// Writes all the bytes, never interleaved with another write through this handle or its copies.
@@ -103,7 +102,7 @@ class file {
   /// short only if the end of the file or an error comes first, and the next call then gives that.
   template <detail::input_buffer Buffer>
   task<result<std::size_t>> read_at(Buffer&& buffer, std::integral auto offset) const {
-    return read_some(state(), detail::room_in(buffer), checked(offset));
+    return read_into<result<std::size_t>>(detail::room_in(buffer), checked(offset));
   }
 
   template <detail::output_buffer Bytes>
@@ -144,19 +143,13 @@ class file {
   }
 
   task<io_result> write_all(std::span<const std::byte> bytes, std::int64_t offset) const {
-    return detail::open_file::transfer(state(), detail::io_kind::write,
-                                       {const_cast<std::byte*>(bytes.data()), bytes.size()}, offset,
-                                       true);
+    return detail::open_file::transfer<io_result>(state(), detail::io_kind::write,
+                                       {const_cast<std::byte*>(bytes.data()), bytes.size()}, offset);
   }
 
-  static task<result<std::size_t>> read_some(handle from, std::span<std::byte> room,
-                                             std::optional<std::int64_t> offset) {
-    if (room.empty()) co_return std::errc::invalid_argument;
-    const io_result done = co_await detail::open_file::transfer(
-        std::move(from), detail::io_kind::read, room, offset.value_or(detail::current_position),
-        offset.has_value());
-    if (done.count() == 0) co_return done.error();
-    co_return done.count();
+  template <class Result>
+  task<Result> read_into(std::span<std::byte> room, std::int64_t offset) const {
+    return detail::open_file::transfer<Result>(state(), detail::io_kind::read, room, offset);
   }
 
   static task<result<>> sync_file(handle target) {

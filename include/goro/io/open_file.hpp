@@ -76,29 +76,40 @@ class open_file : public pool::allocated, public counted {
     return readiness(closed() ? errc::closed : std::error_code());
   }
 
-  /// Reads or writes all of `bytes`, or if not `whole`, at least one. Transfers at the current
-  /// position take turns.
-  static task<io_result> transfer(shared<open_file> file, io_kind kind, std::span<std::byte> bytes,
-                                  std::int64_t offset, bool whole) {
+  /// Gives an `io_result`, or for a plain read a `result` of the count. Only a plain read at the
+  /// current position stops short of `bytes`. Transfers at the current position take turns.
+  template <class Result>
+  static task<Result> transfer(shared<open_file> file, io_kind kind, std::span<std::byte> bytes,
+                               std::int64_t offset) {
+    constexpr bool plain_read = !std::is_same_v<Result, io_result>;
     const pin open(*file);
     if (!open) co_return make_error_code(errc::closed);
+    if (plain_read && bytes.empty()) co_return os_error(EINVAL);
     mutex::guard turn;
     if (offset == current_position) {
       result<mutex::guard> granted = co_await turn_wait(file->turn_for(kind));
       if (!granted) co_return granted.error();
       turn = std::move(*granted);
     }
+    const std::size_t enough = plain_read && offset == current_position ? 1 : bytes.size();
     std::size_t count = 0;
-    while (count < bytes.size() && (whole || count == 0)) {
-      if (const std::error_code ended = scope_error()) co_return io_result(count, ended);
+    std::error_code failure;
+    while (count < enough && !failure && !(failure = scope_error())) {
       const io_request request = file->request_for(kind, bytes, offset, count);
       int result = file->read_from_memory(request);
       if (result <= 0) result = co_await file->perform_slowly(request);
-      if (result == 0 && kind == io_kind::read) co_return io_result(count, errc::eof);
-      if (result <= 0) co_return io_result(count, file->error_for(result));
-      count += static_cast<std::size_t>(result);
+      if (result > 0) {
+        count += static_cast<std::size_t>(result);
+      } else {
+        failure = file->error_for(kind, result);
+      }
     }
-    co_return io_result(count);
+    if constexpr (plain_read) {
+      if (count == 0) co_return failure;
+      co_return count;
+    } else {
+      co_return io_result(count, failure);
+    }
   }
 
   const int fd;
@@ -152,7 +163,8 @@ class open_file : public pool::allocated, public counted {
     return request;
   }
 
-  [[nodiscard]] std::error_code error_for(int result) const noexcept {
+  [[nodiscard]] std::error_code error_for(io_kind kind, int result) const noexcept {
+    if (result == 0 && kind == io_kind::read) return errc::eof;
     if (result == -ECANCELED && closed()) return errc::closed;
     return error_of(result == 0 ? -EIO : result);
   }

@@ -37,6 +37,15 @@ class tcp_stream : public detail::stream_socket {
     return set_keepalive(true);
   }
 
+  /// Closes it with a reset, so that the peer cannot take what it has read for the whole stream.
+  void reset() const {
+    const linger at_once{1, 0};
+    (void)state()->with_fd([&](int fd) {
+      return ::setsockopt(fd, SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
+    });
+    close();
+  }
+
   /// Both are "0.0.0.0:0" once the connection is gone.
   [[nodiscard]] address local_address() const {
     return detail::address_of(*state(), ::getsockname);

@@ -56,7 +56,7 @@ class epoll_reactor final : public reactor {
     } else {
       // epoll_wait counts in milliseconds, so a timer descriptor keeps the time.
       const itimerspec alarm{{}, to_timespec(timeout == never ? 0 : timeout)};
-      if (timeout != never || timer_set_) timerfd_settime(timer_.get(), 0, &alarm, nullptr);
+      if (timeout != never || timer_set_) (void)timerfd_settime(timer_.get(), 0, &alarm, nullptr);
       timer_set_ = timeout != never;
       harvest(-1, woken);
     }
