@@ -304,6 +304,8 @@ TEST_CASE("running out of descriptors is an error that neither spins nor loses t
       const auto listener = test::listen();
       const auto client = (co_await net::dial(listener.local_address())).value();
       EXPECT(co_await client.write("still here"));
+      // UBSan needs a pipe the first time that it checks a type, such as this error's category.
+      EXPECT(!full(co_await goro::file::open("")));
       rlimit limit{};
       getrlimit(RLIMIT_NOFILE, &limit);
       const rlimit none{3, limit.rlim_max};

@@ -143,8 +143,9 @@ class file {
   }
 
   task<io_result> write_all(std::span<const std::byte> bytes, std::int64_t offset) const {
-    return detail::open_file::transfer<io_result>(state(), detail::io_kind::write,
-                                       {const_cast<std::byte*>(bytes.data()), bytes.size()}, offset);
+    return detail::open_file::transfer<io_result>(
+        state(), detail::io_kind::write, {const_cast<std::byte*>(bytes.data()), bytes.size()},
+        offset);
   }
 
   template <class Result>

@@ -33,8 +33,7 @@ inline signal_mask mask_of_catchable(int signal) {
   if (signal == SIGSEGV || signal == SIGBUS || signal == SIGFPE || signal == SIGILL) {
     throw_panic("goro: a fault such as SIGSEGV cannot be waited for: it would only happen again");
   }
-  if (const scheduler* const host = this_thread().sched;
-      host && signal == host->preempt_signal) {
+  if (const scheduler* const host = this_thread().sched; host && signal == host->preempt_signal) {
     throw_panic("goro: that signal is used for preemption: choose another options::preempt_signal");
   }
   return signal_mask{1} << (signal - 1);

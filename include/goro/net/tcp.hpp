@@ -40,9 +40,8 @@ class tcp_stream : public detail::stream_socket {
   /// Closes it with a reset, so that the peer cannot take what it has read for the whole stream.
   void reset() const {
     const linger at_once{1, 0};
-    (void)state()->with_fd([&](int fd) {
-      return ::setsockopt(fd, SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
-    });
+    (void)state()->with_fd(
+        [&](int fd) { return ::setsockopt(fd, SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once); });
     close();
   }
 

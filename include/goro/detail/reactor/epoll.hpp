@@ -10,6 +10,7 @@
 #include <sys/epoll.h>
 #include <sys/timerfd.h>
 
+#include <memory>
 #include <vector>
 
 namespace goro::detail {
@@ -31,19 +32,34 @@ class epoll_reactor final : public reactor {
   static constexpr std::uint32_t read_events = EPOLLIN | EPOLLRDHUP | EPOLLPRI;
   static constexpr std::uint32_t failures = EPOLLERR | EPOLLHUP;
 
+  static constexpr std::uint64_t id_mask = (std::uint64_t{1} << 59) - 1;
+
   struct watch {
-    std::uint64_t file_id = 0;
     io_request* reader = nullptr;
     io_request* writer = nullptr;
-    std::uint32_t events = 0;  ///< What it is registered for.
-    bool drained = false;      ///< A read would block: there has been no edge since a short one.
-    bool ending = false;       ///< A short read no longer means that.
-    bool used = false;         ///< A request has come since the last edge.
+    std::uint64_t file_id : 59 = 0;
+    bool reading : 1 = false;  ///< It is registered for `read_events`.
+    bool writing : 1 = false;
+    bool drained : 1 = false;  ///< A read would block: there has been no edge since a short one.
+    bool ending : 1 = false;   ///< A short read no longer means that.
+    bool used : 1 = false;     ///< A request has come since the last edge.
+
+    [[nodiscard]] std::uint32_t events() const noexcept {
+      return (reading ? read_events : 0U) | (writing ? std::uint32_t{EPOLLOUT} : 0U);
+    }
 
     io_request*& slot(const io_request& request) noexcept {
       return request.inbound() ? reader : writer;
     }
   };
+
+  static constexpr std::size_t page_length = 128;
+  using page = std::array<watch, page_length>;
+
+  watch& watch_of(int fd) noexcept {
+    const auto index = static_cast<std::size_t>(fd);
+    return (*pages_[index / page_length])[index % page_length];
+  }
 
   void exchange(g_list& woken) noexcept override {
     carry_out_orders(woken);
@@ -64,9 +80,12 @@ class epoll_reactor final : public reactor {
   }
 
   void cancel_everything(g_list& woken) noexcept override {
-    for (const watch& entry : watches_) {
-      if (entry.reader) cancel(*entry.reader, woken);
-      if (entry.writer) cancel(*entry.writer, woken);
+    for (const auto& entries : pages_) {
+      if (!entries) continue;
+      for (const watch& entry : *entries) {
+        if (entry.reader) cancel(*entry.reader, woken);
+        if (entry.writer) cancel(*entry.writer, woken);
+      }
     }
   }
 
@@ -86,14 +105,15 @@ class epoll_reactor final : public reactor {
   }
 
   void start(io_request& request, g_list& woken) noexcept {
-    const auto index = static_cast<std::size_t>(request.fd);
+    const auto index = static_cast<std::size_t>(request.fd) / page_length;
     try {
-      if (index >= watches_.size()) watches_.resize(index + 1);
+      if (index >= pages_.size()) pages_.resize(index + 1);
+      if (!pages_[index]) pages_[index] = std::make_unique<page>();
     } catch (const std::bad_alloc&) {
       return finish(request, -ENOMEM, woken);
     }
-    watch& entry = watches_[index];
-    if (entry.file_id != request.file_id) entry = {request.file_id};
+    watch& entry = watch_of(request.fd);
+    if (entry.file_id != request.file_id) entry = {.file_id = request.file_id & id_mask};
     entry.used = true;
     if (entry.drained && request.kind == io_kind::receive) {
       entry.reader = &request;
@@ -111,14 +131,15 @@ class epoll_reactor final : public reactor {
         return;
       }
     } else if (request.tcp && request.kind == io_kind::receive) {
-      entry.drained = (entry.events & EPOLLIN) != 0 && !entry.ending && result > 0 &&
+      entry.drained = entry.reading && !entry.ending && result > 0 &&
                       static_cast<std::uint32_t>(result) < request.size;
     }
     release(request, entry, result, woken);
   }
 
   void release(io_request& request, watch& entry, int result, g_list& woken) noexcept {
-    if (request.duplicate && entry.events != 0 && !entry.reader && !entry.writer) drop(request.fd);
+    if (request.duplicate && entry.events() != 0 && !entry.reader && !entry.writer)
+      drop(request.fd);
     finish(request, result, woken);
   }
 
@@ -127,22 +148,25 @@ class epoll_reactor final : public reactor {
   /// and any such pair is the one that the entry describes. TSan would report libc's wrapper.
   void drop(int fd) noexcept {
     syscall(SYS_epoll_ctl, epoll_.get(), EPOLL_CTL_DEL, fd, nullptr);
-    watches_[static_cast<std::size_t>(fd)] = {};
+    watch_of(fd) = {};
   }
 
   int subscribe(const io_request& request, watch& entry) noexcept {
-    const std::uint32_t wanted = entry.events | (request.inbound() ? read_events : EPOLLOUT);
-    if (wanted == entry.events) return 0;
-    if (control(entry.events == 0 ? EPOLL_CTL_ADD : EPOLL_CTL_MOD, request.fd, wanted) != 0 &&
+    watch next = entry;
+    next.reading = entry.reading || request.inbound();
+    next.writing = entry.writing || !request.inbound();
+    const std::uint32_t wanted = next.events();
+    if (wanted == entry.events()) return 0;
+    if (control(entry.events() == 0 ? EPOLL_CTL_ADD : EPOLL_CTL_MOD, request.fd, wanted) != 0 &&
         (errno != EEXIST || control(EPOLL_CTL_MOD, request.fd, wanted) != 0)) {
       return -errno;
     }
-    entry.events = wanted;
+    entry = next;
     return 0;
   }
 
   void cancel(io_request& request, g_list& woken) noexcept {
-    watch& entry = watches_[static_cast<std::size_t>(request.fd)];
+    watch& entry = watch_of(request.fd);
     entry.slot(request) = nullptr;
     release(request, entry, -ECANCELED, woken);
   }
@@ -161,8 +185,9 @@ class epoll_reactor final : public reactor {
   }
 
   void on_edge(int fd, std::uint32_t events, g_list& woken) noexcept {
-    watch& entry = watches_[static_cast<std::size_t>(fd)];
-    if (!std::exchange(entry.used, false) && !entry.reader && !entry.writer) return drop(fd);
+    watch& entry = watch_of(fd);
+    if (!entry.used && !entry.reader && !entry.writer) return drop(fd);
+    entry.used = false;
     if (events & (read_events | failures)) {
       entry.drained = false;
       if (events & (EPOLLRDHUP | EPOLLPRI | failures)) entry.ending = true;
@@ -181,7 +206,7 @@ class epoll_reactor final : public reactor {
 
   unique_fd epoll_;
   unique_fd timer_;
-  std::vector<watch> watches_;  ///< Indexed by descriptor.
+  std::vector<std::unique_ptr<page>> pages_;  ///< The watches, by descriptor.
   bool timer_set_ = false;
   bool notified_ = false;  ///< A `notify` was harvested outside `sleep`, and must end the next one.
 };
