@@ -421,3 +421,31 @@ TEST_CASE("current_context has the values, deadline and end of what surrounds it
     EXPECT(!goro::current_context().err());
   });
 }
+
+TEST_CASE("a context with children from many Ps cancels them all, and lives as long as any") {
+  goro::run({.procs = 4}, []() -> task<> {
+    std::atomic<int> live = 0;
+    std::vector<context> children(400);
+    {
+      const auto root = context().with_value(test::tracked(live)).with_cancel();
+      // Each child is made in turn as if on another P, which is what makes the root spread out.
+      for (std::size_t index = 0; index < children.size(); ++index) {
+        auto& thread = goro::detail::this_thread();
+        const goro::detail::runtime_section section(thread);
+        auto* const own = std::exchange(thread.proc, thread.sched->processors()[index % 4].get());
+        children[index] = root.with_timeout(1h);
+        thread.proc = own;
+      }
+      EXPECT(children.back().state()->parent() != root.state().get());
+      root.cancel(disk_full);
+      EXPECT(root.with_cancel().err() == canceled);
+    }
+    for (context& child : children) {
+      EXPECT(child.cause() == disk_full && child.value<test::tracked>());
+      EXPECT_EQ(live, 1);
+      child = {};
+    }
+    EXPECT_EQ(live, 0);
+    co_return;
+  });
+}

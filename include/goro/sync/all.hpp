@@ -92,17 +92,17 @@ class branch_vector {
 
 template <bool Race, class... X>
 auto run_each(X&&... work) {
-  return parallel<branch_tuple<Race, await_result<std::decay_t<X>>...>>(
+  return parallel<branch_tuple<Race, await_result<std::decay_t<X>&>...>>(
       std::in_place, as_task(std::forward<X>(work))...);
 }
 
 template <class Range>
 concept range_of_awaitables = std::ranges::input_range<accepted<Range>> &&
-                              awaitable<std::ranges::range_value_t<accepted<Range>>>;
+                              awaitable<std::ranges::range_value_t<accepted<Range>>&>;
 
 template <bool Race, class Range>
 auto run_range(Range&& work) {
-  using T = await_result<std::ranges::range_value_t<Range>>;
+  using T = await_result<std::ranges::range_value_t<Range>&>;
   std::vector<task<T>> tasks;
   if constexpr (std::ranges::sized_range<Range>) tasks.reserve(std::ranges::size(work));
   for (auto&& each : work) tasks.push_back(as_task(std::move(each)));
@@ -118,7 +118,7 @@ auto run_range(Range&& work) {
 /// keeps its place in the tuple; a cancelled task then gives `std::errc::operation_canceled` if it
 /// returns a `result`, and otherwise `all` throws that first error.
 template <class... X>
-  requires(sizeof...(X) > 0 && (detail::awaitable<std::decay_t<X>> && ...))
+  requires(sizeof...(X) > 0 && (detail::awaitable<X> && ...))
 auto all(X&&... work) {
   return detail::run_each<false>(std::forward<X>(work)...);
 }
@@ -132,7 +132,7 @@ auto all(Range&& work) {
 /// Gives a variant with the value of the first task to end, or rethrows its exception. The others
 /// are cancelled and joined, and their values dropped: use `select` where none may be lost.
 template <class... X>
-  requires(sizeof...(X) > 0 && (detail::awaitable<std::decay_t<X>> && ...))
+  requires(sizeof...(X) > 0 && (detail::awaitable<X> && ...))
 auto race(X&&... work) {
   return detail::run_each<true>(std::forward<X>(work)...);
 }

@@ -78,7 +78,7 @@ class context {
   /// A child that carries `value`, under its type. Use a type of your own for each meaning.
   template <class T>
   [[nodiscard]] context with_value(T value) const {
-    return context(new detail::value_context<T>(state_, std::move(value)));
+    return context(new detail::value_context<T>(parent_for_child(), std::move(value)));
   }
 
   /// The nearest value of type `T`, or null. It lives as long as this context.
@@ -130,6 +130,12 @@ class context {
   }
 
  private:
+  friend cancel_context;
+
+  [[nodiscard]] detail::shared<detail::context_state> parent_for_child() const {
+    return state_ ? state_->parent_for_child() : state_;
+  }
+
   detail::shared<detail::context_state> state_;
 };
 
@@ -145,7 +151,7 @@ class cancel_context : public context {
  private:
   friend context;
   cancel_context(const context& parent, detail::nanos until)
-      : context(new detail::context_state(parent.state(), until)) {}
+      : context(new detail::context_state(parent.parent_for_child(), until)) {}
 };
 
 inline cancel_context context::with_cancel() const { return {*this, detail::never}; }

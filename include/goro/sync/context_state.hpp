@@ -10,6 +10,7 @@
 #include <goro/sync/after_func.hpp>
 
 #include <stop_token>
+#include <vector>
 
 namespace goro::detail {
 
@@ -116,10 +117,27 @@ class context_state : public pool::allocated, public counted, public cancel_sour
   /// Without recursion, since a chain of contexts may be long.
   static void destroy(context_state* state) noexcept {
     do {
+      if (state->shards_.load(relaxed)) [[unlikely]] return state->leave_to_shards();
       context_state* const parent = state->parent_.detach();
       delete state;
       state = parent;
     } while (state && state->drop_reference());
+  }
+
+  /// What a new child should hang from. A context whose children come from many Ps, as a server's
+  /// do, grows a plain child for each P to stand between, so that they share no count and no lock.
+  shared<context_state> parent_for_child() {
+    const thread_state& thread = this_thread();
+    const processor* const p = thread.sched ? thread.proc : nullptr;
+    context_state* chosen = this;
+    if (p && !ended()) {
+      if (const shard_set* const shards = shards_.load(acquire)) {
+        chosen = (*shards)[static_cast<std::size_t>(p->index) % shards->size()].get();
+      } else if (last_user_ != p->index) {
+        note_user(p->index);
+      }
+    }
+    return shared<context_state>::share(*chosen);
   }
 
   /// Gives `fresh`, which nobody waits on yet, this context's end, and its deadline or `until`.
@@ -166,10 +184,42 @@ class context_state : public pool::allocated, public counted, public cancel_sour
     shared<stop_hook> stop{new stop_hook};
   };
 
+  using shard_set = std::vector<shared<context_state>>;
+  struct shard;
+
+  void note_user(int index) {
+    last_user_ = index;
+    if (changes_of_user_.fetch_add(1, relaxed) == 64) [[unlikely]] add_shards();
+  }
+
+  void add_shards();
+
+  /// Until now the shards' references to this were not counted, since it holds them too.
+  void leave_to_shards() noexcept {
+    const std::unique_ptr<shard_set> shards(shards_.exchange(nullptr, relaxed));
+    revive(static_cast<std::uint32_t>(shards->size()));
+  }
+
   shared<context_state> parent_;
   cancel_link link_;
+  atomic<shard_set*> shards_{nullptr};  ///< Its release pairs with the load that picks one.
+  hint<int> last_user_ = -1;
+  atomic<std::uint32_t> changes_of_user_{0};
   atomic<extras*> extras_{nullptr};
 };
+
+struct alignas(2 * cache_line) context_state::shard final : context_state {
+  using context_state::context_state;
+};
+
+[[gnu::noinline]] inline void context_state::add_shards() {
+  const scheduler* const host = this_thread().sched;
+  auto shards = std::make_unique<shard_set>(static_cast<std::size_t>(std::min<int>(host->procs, 64)));
+  for (auto& each : *shards) each = shared<context_state>(new shard(shared<context_state>::share(*this)));
+  shard_set* none = nullptr;
+  if (!shards_.compare_exchange_strong(none, shards.get(), release, relaxed)) return;
+  for (std::size_t left = shards.release()->size(); left > 0; --left) (void)drop_reference();
+}
 
 template <class T>
 struct value_context final : context_state {

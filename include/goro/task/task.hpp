@@ -225,8 +225,8 @@ namespace detail {
 inline task<> promise<void>::get_return_object() noexcept { return task<>(*this); }
 
 template <class X>
-task<await_result<X>> await_in_frame(X awaited) {
-  co_return co_await std::move(awaited);
+task<await_result<X&>> await_in_frame(X awaited) {
+  co_return co_await awaited;
 }
 
 /// A task as it is, and anything else inside one.
