@@ -423,7 +423,7 @@ TEST_CASE("current_context has the values, deadline and end of what surrounds it
 }
 
 TEST_CASE("a context with children from many Ps cancels them all, and lives as long as any") {
-  goro::run({.procs = 4}, []() -> task<> {
+  test::run({.procs = 4}, []() -> task<> {
     std::atomic<int> live = 0;
     std::vector<context> children(400);
     {
