@@ -64,10 +64,8 @@ class connection {
       }
       parse_buffered();
       if (parser_.wants_more()) {
-        // One limit for the whole request, so that a byte now and then does not keep it alive.
-        const goro::result<> rest = co_await goro::timeout(host_.idle(), read_rest());
-        if (!rest && rest.error() != std::errc::timed_out) co_return rest;
-        if (!rest) parser_.refuse(HTTP_STATUS_REQUEST_TIMEOUT, "The request took too long");
+        const goro::result<> rest = co_await read_rest_in_time();
+        if (!rest) co_return rest;
       }
 
       const bool refused = parser_.progress() == request_parser::stage::refused;
@@ -94,6 +92,14 @@ class connection {
     while (parser_.wants_more() && !in_.buffered().empty()) {
       in_.consume(parser_.feed(in_.buffered()));
     }
+  }
+
+  /// One limit covers the whole request, so that a byte now and then does not keep it alive.
+  goro::task<goro::result<>> read_rest_in_time() {
+    const goro::result<> rest = co_await goro::timeout(host_.idle(), read_rest());
+    if (rest.error() != std::errc::timed_out) co_return rest;
+    parser_.refuse(HTTP_STATUS_REQUEST_TIMEOUT, "The request took too long");
+    co_return {};
   }
 
   goro::task<goro::result<>> read_rest() {

@@ -120,12 +120,13 @@ class request_parser {
   }
 
   int on_name_end() {
-    in_name_ = false;
-    return 0;
+    const bool named = std::exchange(in_name_, false) && !current.headers.back().name.empty();
+    return named || stage_ != stage::head ? 0
+                                          : refuse(HTTP_STATUS_BAD_REQUEST, "Empty header name");
   }
 
   int on_value(std::string_view part) {
-    if (stage_ == stage::head && !current.headers.empty()) current.headers.back().value += part;
+    if (stage_ == stage::head) current.headers.back().value += part;
     return 0;
   }
 

@@ -4,8 +4,6 @@
 #include "kv_store.hpp"
 #include "resp.hpp"
 
-#include <strings.h>
-
 #include <algorithm>
 #include <cctype>
 #include <set>
@@ -61,8 +59,11 @@ class kv_commands {
     void (kv_commands::*run)(words);
   };
 
+  /// `name` is in lower case.
   static bool matches(std::string_view word, std::string_view name) {
-    return word.size() == name.size() && strncasecmp(word.data(), name.data(), name.size()) == 0;
+    return std::ranges::equal(word, name, {}, [](char letter) {
+      return letter >= 'A' && letter <= 'Z' ? letter - 'A' + 'a' : letter;
+    });
   }
 
   static const command* look_up(std::string_view name) {
@@ -85,6 +86,9 @@ class kv_commands {
         {"echo", 1, 1, use::plain, &kv_commands::ping},
         {"config", 2, 2, use::plain, &kv_commands::config},
         {"quit", 0, 0, use::any_time, &kv_commands::quit},
+        // A web page can make a browser post to loopback, and the body would pass for commands.
+        {"post", 0, many, use::any_time, &kv_commands::quit},
+        {"host:", 0, many, use::any_time, &kv_commands::quit},
     });
     for (const command& each : table) {
       if (matches(name, each.name)) return &each;

@@ -16,8 +16,11 @@ if not llhttp_dep.found() and fs.is_dir(llhttp_source) and add_languages('c', na
     link_with: static_library(
       'llhttp',
       [llhttp_source / 'api.c', llhttp_source / 'http.c', llhttp_source / 'llhttp.c'],
-      # The C compiler may be of another make than the one that links the sanitizers.
-      c_args: llhttp_headers + ['-w', '-fno-sanitize=all'],
+      c_args: llhttp_headers + [
+        '-DLLHTTP_STRICT_MODE=1',  # Or version 8 takes a lone CR for the end of a header.
+        '-fno-sanitize=all',  # The C compiler may be of another make than the linker's runtime.
+        '-w',
+      ],
       build_by_default: false,
     ),
   )

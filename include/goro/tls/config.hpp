@@ -11,6 +11,8 @@
 namespace goro {
 namespace tls {
 
+// NOLINTBEGIN(*-redundant-member-init): the braces let a caller omit a member without a warning
+
 /// Files are in PEM form. A certificate file has the leaf first, and then its intermediates.
 struct client_options {
   std::string roots_file{};         ///< Whom to trust. Empty means the system's roots.
@@ -26,6 +28,8 @@ struct server_options {
   std::string client_roots_file{};  ///< If given, a client needs a certificate from one of these.
   std::vector<std::string> alpn{};  ///< Best first. A client that offers only others is refused.
 };
+
+// NOLINTEND(*-redundant-member-init)
 
 }  // namespace tls
 

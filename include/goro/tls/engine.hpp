@@ -30,7 +30,7 @@ struct tls_step {
 
   action next = action::none;
   std::size_t count = 0;
-  std::error_code error{};
+  std::error_code error{};  // NOLINT(*-redundant-member-init): so that it can be omitted
   chan<> arrival{nullptr};
 };
 

@@ -135,6 +135,13 @@ class KeyValue(ServerTest):
             peer.send(b"PING\r\n" + request)
             self.assertEqual(peer.rest(), b"+PONG\r\n-ERR Protocol error: %s\r\n" % complaint)
 
+    def test_the_body_of_an_http_request_is_not_run(self) -> None:
+        self.start()
+        browser = self.connect()
+        browser.send(b"POST / HTTP/1.1\r\nHost: x\r\n\r\nSET a 1\r\n")
+        browser.rest()
+        self.assertEqual(tool(*self.client(), "dbsize"), "0\n")
+
     def test_memory_and_replies_are_bounded(self) -> None:
         self.start("--max-memory-mb", "1")
         peer = self.connect()

@@ -18,6 +18,7 @@ from pathlib import Path
 
 PATIENCE = 30.0
 HOST = "127.0.0.1"
+DIES_WITH_US = ["setpriv", "--pdeathsig", "KILL"]
 
 
 def until(condition: Callable[[], object], what: str) -> None:
@@ -84,7 +85,7 @@ class ServerTest(unittest.TestCase):
     def start(self, *flags: str) -> None:
         with open(self.folder / "log", "w") as log:
             command = [self.program, "--listen", f"{HOST}:0", *self.needed_flags(), *flags]
-            self.server = subprocess.Popen(command, stderr=log)
+            self.server = subprocess.Popen([*DIES_WITH_US, *command], stdout=log, stderr=log)
         self.addCleanup(self.stop)
         self.port = int(self.logs(r"listening on .*:(\d+)\n")[1])
 
@@ -151,16 +152,15 @@ class ServerTest(unittest.TestCase):
 
     def test_a_peer_that_has_gone_silent_is_dropped(self) -> None:
         self.start("--idle-ms", "50")
-        silent = self.connect()
-        self.logs("timed out")
         with suppress(ConnectionResetError):
-            silent.rest()
+            self.connect().rest()
+        self.logs("timed out")
 
     def test_it_rests_while_descriptors_are_short_and_then_recovers(self) -> None:
         self.start()
         self.served()
         limits = resource.prlimit(self.server.pid, resource.RLIMIT_NOFILE)
-        resource.prlimit(self.server.pid, resource.RLIMIT_NOFILE, (self.descriptors(), limits[1]))
+        resource.prlimit(self.server.pid, resource.RLIMIT_NOFILE, (3, limits[1]))
         # An accept that is already in io_uring keeps the limit that it started with.
         self.connect()
         waiting = self.connect()
