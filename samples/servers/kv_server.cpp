@@ -84,8 +84,7 @@ void serve_keys(const servers::flags& flags) {
   servers::server host(flags);
   database shared(static_cast<std::size_t>(flags.positive("--max-memory-mb")) << 20);
   host.run([&](tcp_stream socket) -> goro::task<goro::result<>> {
-    const int on = 1;
-    setsockopt(socket.native_handle(), SOL_SOCKET, SO_KEEPALIVE, &on, sizeof on);
+    if (const goro::result<> set = socket.set_keepalive(host.idle()); !set) co_return set;
     client one(shared, socket);
     co_return co_await one.serve(host.stopping());
   });

@@ -10,8 +10,11 @@
 namespace servers {
 
 /// Lets a table be searched with a view, which saves making a string of every key.
-struct text_hash : std::hash<std::string_view> {
+struct text_hash {
   using is_transparent = void;
+
+  // Without `noexcept`, libstdc++ keeps each key's hash and need not work it out again.
+  std::size_t operator()(std::string_view key) const { return std::hash<std::string_view>()(key); }
 };
 
 template <class Value>

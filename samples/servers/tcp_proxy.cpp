@@ -45,20 +45,14 @@ goro::task<goro::result<>> relay_both_ways(tcp_stream client, tcp_stream target,
   co_return ending;
 }
 
-void reset(const tcp_stream& socket) {
-  const linger at_once{.l_onoff = 1, .l_linger = 0};
-  setsockopt(socket.native_handle(), SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
-  socket.close();
-}
-
 goro::task<goro::result<>> forward(tcp_stream client, const std::string& address,
                                    std::chrono::milliseconds idle) {
   const auto target = co_await goro::timeout(idle, goro::net::dial(address));
   goro::result<> ending = target.error();
   if (target) ending = co_await relay_both_ways(client, *target, idle);
   if (!ending) {
-    reset(client);
-    if (target) reset(*target);
+    client.reset();
+    if (target) target->reset();
   }
   co_return ending;
 }
