@@ -50,6 +50,8 @@ class searcher {
   /// Sleeps until there may be something to do. Goroutines that I/O woke are added to `woken`.
   void sleep(processor& p, g_list& woken) noexcept {
     if (patient_ && searching_ && host_.idle.glance().working() > 0) return nap_patiently(p, woken);
+    const nanos idle_since = now();
+    if (conversing_ && await_reply(p, idle_since, woken)) return;
     const bool quiet = napped_ && count_handovers() == handovers_seen_;
     const idle_set::duty duty = host_.idle.enter(p, std::exchange(searching_, false), !quiet);
     if (duty == idle_set::duty::last_look) heavy_barrier();
@@ -67,6 +69,7 @@ class searcher {
     const bool work_in_sight = !host_.global.empty() || host_.stopped.load() || sees_work(duty);
     if (!work_in_sight) doze(p, deadline, woken);
 
+    conversing_ = !woken.empty() && p.checked_at - idle_since < 2 * reply_time;
     searching_ = host_.idle.leave(p);
     if (work_in_sight && !std::exchange(searching_, true)) host_.idle.begin_search();
     napped_ = duty == idle_set::duty::watch && !work_in_sight && now() >= deadline;
@@ -83,7 +86,7 @@ class searcher {
   }
 
  private:
-  static constexpr nanos spin_time = 30 * microsecond;
+  static constexpr nanos spin_time = 30 * microsecond, reply_time = 50 * microsecond;
   static constexpr nanos first_nap = 50 * microsecond, longest_nap = 400 * microsecond;
 
   /// A hand-over that its own P has not got to in this long is worth moving to another core.
@@ -101,6 +104,18 @@ class searcher {
       patient_until_ = wasteful ? time + patience : 0;
     }
     patient_ = time < patient_until_;
+  }
+
+  /// Waking a sleeping core takes several times as long as a local round trip. So a P whose last
+  /// sleep was cut short by I/O polls for a moment first, if there is a CPU to spare for that.
+  bool await_reply(processor& p, nanos since, g_list& woken) noexcept {
+    if (host_.procs == 1 || host_.cpus == 1 || host_.idle.glance().awake() > host_.cpus) return false;
+    const nanos until = std::min(since + reply_time, p.timers.earliest());
+    while (woken.empty() && host_.global.empty() && now() < until) {
+      if (p.io->has_work()) p.io->poll(woken);
+      cpu_relax();
+    }
+    return !woken.empty();
   }
 
   /// It stays a searcher, so that the others wake nobody for work that it will look at.
@@ -205,6 +220,7 @@ class searcher {
 
   nanos busy_since_ = never, busy_ = 0, patient_until_ = 0;
   bool patient_ = false;
+  bool conversing_ = false;  ///< Its last sleep was brief, and I/O ended it.
   bool watched_ = false;  ///< A patient nap has passed since the other Ps were noted.
 };
 
