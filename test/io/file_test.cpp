@@ -192,9 +192,11 @@ TEST_CASE("each end of a FIFO waits for the other, and can be cancelled or close
     const test::scratch_directory directory;
     const std::string path = directory / "fifo", text = test::pattern(200'000);
     EXPECT_EQ(mkfifo(path.c_str(), 0600), 0);
+    const int descriptors = test::open_descriptors();
     EXPECT((co_await goro::timeout(10ms, goro::write_file(path, "x"))).error() ==
            std::errc::timed_out);
     EXPECT((co_await goro::timeout(10ms, goro::read_file(path))).error() == std::errc::timed_out);
+    co_await test::until_descriptors_are(descriptors);  // Or the next writer may meet that reader.
 
     const auto received = goro::spawn([&] { return goro::read_file(path); });
     EXPECT(co_await goro::write_file(path, text));

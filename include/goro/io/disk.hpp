@@ -11,6 +11,7 @@ namespace goro::detail {
 class ring_call : public operation {
  public:
   static constexpr bool is_join = true;
+  static constexpr const char* waits_for = "the disk";
 
   explicit ring_call(const io_request& what) noexcept : request_{what, this} {}
 

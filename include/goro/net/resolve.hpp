@@ -80,6 +80,7 @@ struct lookup : blocking_job, counted {
 
   struct wait : counter::wait {
     static constexpr bool gives_errors = true;
+    static constexpr const char* waits_for = "a name lookup";
     using counter::wait::wait;
     static goro::result<> result() noexcept { return {}; }
   };
