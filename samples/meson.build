@@ -1,6 +1,7 @@
 # Each of these ends by itself. The tests run it and check the output that its last comment shows.
 sample_files = [
   'blocking_calls.cpp',
+  'leaks.cpp',
   'preemption.cpp',
   'tour/context_timeout.cpp',
   'tour/deep_recursion.cpp',

@@ -1,8 +1,10 @@
 # Each file is one Meson test, named after it, so file names must differ across folders.
 test_files = [
   'base/result_test.cpp',
+  'runtime/dump_test.cpp',
   'runtime/foreign_test.cpp',
   'runtime/run_test.cpp',
+  'runtime/trace_test.cpp',
   'sched/preemption_test.cpp',
   'sched/queues_test.cpp',
   'sched/scheduler_test.cpp',

@@ -22,8 +22,11 @@
 #include <goro/net/udp.hpp>
 #include <goro/net/unix.hpp>
 #include <goro/runtime/control.hpp>
+#include <goro/runtime/dump.hpp>
 #include <goro/runtime/run.hpp>
 #include <goro/runtime/runtime.hpp>
+#include <goro/runtime/stats.hpp>
+#include <goro/runtime/trace.hpp>
 #include <goro/sync/after_func.hpp>
 #include <goro/sync/all.hpp>
 #include <goro/sync/chan.hpp>

@@ -18,6 +18,13 @@ if is_variable('samples')
     endforeach
   endforeach
 
+  check_inspection = find_program('check_inspection.py')
+  test('leaks_trace', check_inspection, args: ['trace', samples['leaks.cpp']], suite: 'samples')
+  # A sanitizer's shadow memory would make the core file huge.
+  if get_option('b_sanitize') == 'none' and find_program('gdb', required: false).found()
+    test('leaks_gdb', check_inspection, args: ['gdb', samples['leaks.cpp']], suite: 'samples')
+  endif
+
   foreach file : server_files
     foreach suffix, environment : each_backend
       test(

@@ -3,8 +3,10 @@
 
 #include <goro/base/config.hpp>
 
+#include <atomic>
 #include <cstdio>
 #include <cstdlib>
+#include <exception>
 #include <stdexcept>
 #include <string>
 #include <system_error>
@@ -71,6 +73,12 @@ class GORO_SHARED stack_overflow : public panic {
   using panic::panic;
 };
 
+/// Every goroutine waits, and nothing can ever wake one. `what()` has the dump.
+class GORO_SHARED deadlock : public panic {
+ public:
+  using panic::panic;
+};
+
 /// A wait ended because its context did. `code()` is `operation_canceled` or `timed_out`.
 class GORO_SHARED cancelled : public std::system_error {
  public:
@@ -96,10 +104,19 @@ template <class Panic = panic>
   throw Panic(message);
 }
 
+/// Prints what led up to an abort. The first runtime sets it, so only code that starts one compiles
+/// the dump.
+GORO_SHARED inline constinit std::atomic<void (*)(const std::exception_ptr&) noexcept> the_last_words;
+
+[[noreturn, gnu::cold]] inline void abort_with_dump(const std::exception_ptr& cause) noexcept {
+  if (const auto say = the_last_words.load()) say(cause);
+  std::abort();
+}
+
 /// For a bug found where nothing can be thrown.
 [[noreturn, gnu::cold]] inline void fatal(const char* message) noexcept {
   (void)std::fprintf(stderr, "goro: fatal: %s\n", message);
-  std::abort();
+  abort_with_dump(nullptr);
 }
 
 inline std::error_code os_error(int number = errno) noexcept {

@@ -45,6 +45,12 @@ struct options {
 
   /// Takes an exception that left a goroutine which nobody joins. Without it, the program aborts.
   std::function<void(std::exception_ptr)> on_panic = nullptr;
+
+  /// Whether `run` throws `deadlock` when nothing can ever wake. A `runtime` never does.
+  bool detect_deadlock = true;
+
+  /// A signal, such as SIGQUIT, on which `dump()` is printed to standard error. The program goes on.
+  int dump_signal = 0;
 };
 
 }  // namespace goro

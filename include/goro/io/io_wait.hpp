@@ -9,6 +9,7 @@ namespace goro::detail {
 /// It is not a case of `select`, since the kernel may finish it after another case has won.
 class transfer_wait : public transfer {
  public:
+  static constexpr const char* waits_for = "I/O";
   static constexpr bool timed = true, retries = true, interruptible = true;
 
   transfer_wait(shared<descriptor> on, io_kind what, void* start, std::size_t length,
@@ -114,6 +115,7 @@ class [[GORO_AWAITABLE]] gathered_bytes : public transfer_wait {
 /// Waits until a read or a write would not block. It transfers nothing, so it can be a case.
 class [[GORO_AWAITABLE]] readiness : public operation, public selectable<readiness> {
  public:
+  static constexpr const char* waits_for = "a descriptor to be ready";
   static constexpr bool timed = true, retries = true, gives_errors = true;
 
   readiness(shared<descriptor> of, io_kind which) noexcept

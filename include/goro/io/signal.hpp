@@ -39,6 +39,7 @@ struct signal_inbox : signal_subscriber, counted {
 
 class [[GORO_AWAITABLE]] signal_wait : public operation, public selectable<signal_wait> {
  public:
+  static constexpr const char* waits_for = "a signal";
   static constexpr bool retries = true;
 
   explicit signal_wait(shared<signal_inbox> inbox) noexcept : inbox_(std::move(inbox)) {}

@@ -43,6 +43,7 @@ struct signal_subscriber : list_node {
   /// Called under the hub's lock.
   void (*deliver)(signal_subscriber& self, int signal, g_list& woken) noexcept = nullptr;
   signal_mask wanted = 0;
+  bool only_dumps = false;  ///< It wakes no goroutine.
 };
 
 class signal_hub {
@@ -68,6 +69,18 @@ class signal_hub {
     subscribers_.erase_if_linked(subscriber);
     update_actions();
     if (subscribers_.empty()) bell_.ring();
+  }
+
+  enum class duty : std::uint8_t { none, dumping, delivering, serving };
+
+  /// What its thread is there for, as deadlock detection sees it.
+  duty current_duty() noexcept {
+    const spin_guard guard(lock);
+    for (auto* at = subscribers_.front(); at; at = subscribers_.after(*at)) {
+      if (!at->only_dumps) return duty::serving;
+    }
+    if (deliveries_.load() > 0) return duty::delivering;
+    return subscribers_.empty() ? duty::none : duty::dumping;
   }
 
   spin_lock lock;
@@ -102,9 +115,11 @@ class signal_hub {
 
   void serve() noexcept {
     pthread_setname_np(pthread_self(), "goro-signals");
-    do {
+    for (bool wanted = true; wanted; deliveries_.fetch_sub(1)) {
       bell_.wait();
-    } while (hand_on());
+      deliveries_.fetch_add(1);
+      wanted = hand_on();
+    }
   }
 
   /// False if nobody is left to serve.
@@ -122,6 +137,7 @@ class signal_hub {
   }
 
   atomic<signal_mask> arrived_{0};
+  atomic<int> deliveries_{0};
   doorbell bell_;
   list<signal_subscriber> subscribers_;
   signal_mask caught_ = 0;

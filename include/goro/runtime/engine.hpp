@@ -8,7 +8,9 @@
 #include <goro/detail/reactor/epoll.hpp>
 #include <goro/detail/reactor/uring.hpp>
 #include <goro/detail/sched/census.hpp>
+#include <goro/runtime/dump.hpp>
 #include <goro/runtime/settings.hpp>
+#include <goro/runtime/trace.hpp>
 
 #include <sys/resource.h>
 
@@ -77,6 +79,11 @@ class engine {
       : remains_(new grave{std::make_shared<scheduler>(complete(std::move(chosen)))}),
         host_(*remains_->host) {
     enable_heavy_barrier();
+    if (std::string path = environment("GORO_TRACE"); !path.empty() && !the_recorder.is_on()) {
+      trace_.emplace(std::move(path));
+    }
+    the_last_words.store(dump_before_abort);
+    if (host_.settings.dump_signal != 0) dumper_.emplace(host_, host_.settings.dump_signal);
     if (host_.preempt_signal != 0) preemption::install(host_.preempt_signal);
     const bool epoll = host_.settings.backend == backend::epoll;
     host_.backend_in_use = epoll ? backend::epoll : backend::uring;
@@ -86,6 +93,7 @@ class engine {
       if (host_.procs == 0)
         throw std::system_error(os_error(EAGAIN), "goro could not start a thread");
       monitor_ = std::thread(monitor::main, std::ref(host_));
+      listing_.emplace(host_);
     } catch (...) {
       stop();
       throw;
@@ -108,6 +116,8 @@ class engine {
   static constexpr nanos grace = 10 * millisecond;
 
   void stop() noexcept {
+    listing_.reset();
+    dumper_.reset();
     host_.stopped.store(true);
     for (backoff wait; host_.visitors.load() != 0;) wait.pause();
     // They may hold locks that the steps below need.
@@ -181,6 +191,9 @@ class engine {
   std::unique_ptr<grave> remains_;
   scheduler& host_;
   std::thread monitor_;
+  std::optional<trace> trace_;
+  std::optional<listed_runtime> listing_;
+  std::optional<signal_dumper> dumper_;
 };
 
 }  // namespace goro::detail

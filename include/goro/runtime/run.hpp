@@ -1,5 +1,6 @@
 #pragma once
 
+#include <goro/runtime/deadlock.hpp>
 #include <goro/runtime/engine.hpp>
 #include <goro/task/start.hpp>
 
@@ -31,6 +32,14 @@ struct main_sink {
   doorbell* ended;
 };
 
+/// Sleeps until the main goroutine's sink rings `ended`, or `watch` does.
+inline void await_end(scheduler& host, doorbell& ended, deadlock_watch& watch) {
+  if (host.settings.detect_deadlock) host.when_idle.store(&watch);
+  if (host.monitor_parked.load()) host.monitor_bell.ring();
+  ended.wait();
+  if (watch.fired()) throw deadlock("goro: deadlock: nothing can wake " + describe_goroutines(host));
+}
+
 }  // namespace detail
 
 /// Starts a runtime, runs `fn(args...)` as its main goroutine, and gives its value or rethrows.
@@ -38,6 +47,8 @@ struct main_sink {
 /// It does not wait for other goroutines. They never resume, and their destructors do not run. If
 /// the main goroutine calls `goexit`, it waits for them all, and then returns, or throws
 /// `cancelled` if it had a value to give.
+///
+/// Throws `deadlock` if every goroutine waits and no timer, I/O, signal or other thread could wake one.
 template <class Fn, class... Args>
 auto run(options chosen, Fn&& fn, Args&&... args) {
   if constexpr (detail::check_startable<Fn, Args...>()) {
@@ -47,12 +58,13 @@ auto run(options chosen, Fn&& fn, Args&&... args) {
     }
     detail::call_of<T> outcome;
     detail::doorbell ended;
+    detail::deadlock_watch watch(ended);
     {
       const detail::engine running(std::move(chosen));
       detail::start_goroutine<detail::main_sink<T>>(
           running.host(), detail::main_sink<T>{&outcome, &ended}, std::forward<Fn>(fn),
           std::forward<Args>(args)...);
-      ended.wait();
+      detail::await_end(running.host(), ended, watch);
     }
     if (!std::is_void_v<T> && !outcome.value && !outcome.error) throw cancelled();
     return outcome.take();

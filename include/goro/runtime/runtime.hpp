@@ -3,6 +3,7 @@
 
 #include <goro/detail/sched/census.hpp>
 #include <goro/runtime/engine.hpp>
+#include <goro/runtime/stats.hpp>
 #include <goro/sync/context.hpp>
 #include <goro/sync/spawn.hpp>
 
@@ -72,34 +73,22 @@ class runtime {
   }
 
   /// `goro::go`, in this runtime.
-  template <class Fn, class... Args>
-  void go(Fn&& fn, Args&&... args) {
-    if constexpr (detail::check_detachable<Fn, Args...>()) {
-      const entry open(*this);
-      detail::start_goroutine<detail::detached>(*host_, detail::detached{}, std::forward<Fn>(fn),
-                                                std::forward<Args>(args)...);
-    }
-  }
+  GORO_STARTER(void, go, go_from)
 
   /// `goro::spawn`, in this runtime. If the goroutine is abandoned, the handle throws `cancelled`.
-  template <class Fn, class... Args>
-  auto spawn(Fn&& fn, Args&&... args) {
-    const entry open(*this);
-    const auto make_sink = [this](auto plain) {
-      return detail::joinable_from_outside(std::move(plain), abandonment_);
-    };
-    return detail::spawn_on(*host_, make_sink, std::forward<Fn>(fn), std::forward<Args>(args)...);
-  }
+  GORO_STARTER(auto, spawn, spawn_from)
 
   /// Runs `fn(args...)` as a goroutine while the calling thread sleeps, and gives its value or
   /// rethrows. Inside a goroutine it throws `panic`.
-  template <class Fn, class... Args>
-  auto block_on(Fn&& fn, Args&&... args) {
-    if (detail::this_thread().current) {
-      detail::throw_panic("goro: block_on inside a goroutine: co_await the function, or spawn it");
-    }
-    return spawn(std::forward<Fn>(fn), std::forward<Args>(args)...).blocking_get();
+  GORO_STARTER(auto, block_on, block_on_from)
+
+  /// `goro::dump`, of this runtime alone. After `shutdown` it lists what was abandoned.
+  [[nodiscard]] std::string dump() const {
+    detail::fork_guard::check();
+    return detail::describe_goroutines(*host_);
   }
+
+  [[nodiscard]] statistics stats() const { return detail::gather_statistics(*host_); }
 
   /// Cancels every goroutine, and waits up to `grace` for them to unwind. It abandons the rest as
   /// `run` does, and gives their number. A later call waits for the first, and gives 0.
@@ -129,6 +118,32 @@ class runtime {
    private:
     detail::atomic<int>& count_;
   };
+
+  template <class Fn, class... Args>
+  void go_from(detail::call_site site, Fn&& fn, Args&&... args) {
+    if constexpr (detail::check_detachable<Fn, Args...>()) {
+      const entry open(*this);
+      detail::start_goroutine<detail::detached>({*host_, site}, detail::detached{}, std::forward<Fn>(fn),
+                                                std::forward<Args>(args)...);
+    }
+  }
+
+  template <class Fn, class... Args>
+  auto spawn_from(detail::call_site site, Fn&& fn, Args&&... args) {
+    const entry open(*this);
+    const auto make_sink = [this](auto plain) {
+      return detail::joinable_from_outside(std::move(plain), abandonment_);
+    };
+    return detail::spawn_on({*host_, site}, make_sink, std::forward<Fn>(fn), std::forward<Args>(args)...);
+  }
+
+  template <class Fn, class... Args>
+  auto block_on_from(detail::call_site site, Fn&& fn, Args&&... args) {
+    if (detail::this_thread().current) {
+      detail::throw_panic("goro: block_on inside a goroutine: co_await the function, or spawn it");
+    }
+    return spawn_from(site, std::forward<Fn>(fn), std::forward<Args>(args)...).blocking_get();
+  }
 
   [[nodiscard]] bool is_own_thread() const noexcept {
     return detail::this_thread().sched == host_.get();

@@ -13,8 +13,8 @@ class unlaunched {
   unlaunched() = default;
 
   template <class Fn>
-  unlaunched(scheduler& host, Fn&& fn) {
-    auto record = make_goroutine<detached>(host, detached{}, std::forward<Fn>(fn));
+  unlaunched(origin from, Fn&& fn) {
+    auto record = make_goroutine<detached>(from, detached{}, std::forward<Fn>(fn));
     using record_type = typename decltype(record)::element_type;
     record_ = {record.release(), [](goroutine* g) { delete static_cast<record_type*>(g); }};
   }
@@ -28,7 +28,7 @@ class unlaunched {
 /// While it is armed it owns the goroutine that it will start, and that goroutine owns it.
 class delayed_call : timer_node, public std::enable_shared_from_this<delayed_call> {
  public:
-  explicit delayed_call(scheduler& host) : host_(host.shared_from_this()) {
+  explicit delayed_call(origin from) : host_(from.host.shared_from_this()), site_(from.where) {
     fire = [](timer_node& timer, g_list& woken) noexcept {
       auto& self = static_cast<delayed_call&>(timer);
       goroutine& g = self.next_.release();
@@ -42,7 +42,7 @@ class delayed_call : timer_node, public std::enable_shared_from_this<delayed_cal
   /// Stops it, and sets it again if there is a time. True if it had been set and had not fired.
   bool set(std::optional<nanos> time) {
     unlaunched other;
-    if (time) other = {*host_, [self = shared_from_this()] { return self->call(); }};
+    if (time) other = {{*host_, site_}, [self = shared_from_this()] { return self->call(); }};
     const spin_guard guard(lock_);
     const bool stopped = timer_queue::disarm(*this);
     std::swap(next_, other);
@@ -54,6 +54,7 @@ class delayed_call : timer_node, public std::enable_shared_from_this<delayed_cal
   virtual task<> call() = 0;
 
   std::shared_ptr<scheduler> host_;
+  call_site site_;
   spin_lock lock_;   ///< Orders calls of `set`. It comes before the timer queue's.
   unlaunched next_;  ///< The timer queue's while it is armed.
 };
@@ -61,7 +62,7 @@ class delayed_call : timer_node, public std::enable_shared_from_this<delayed_cal
 template <class Fn>
 class delayed_function final : public delayed_call {
  public:
-  delayed_function(scheduler& host, Fn fn) : delayed_call(host), fn_(std::move(fn)) {}
+  delayed_function(origin from, Fn fn) : delayed_call(from), fn_(std::move(fn)) {}
 
  private:
   task<> call() override { (void)co_await call_in_frame(fn_); }
@@ -94,10 +95,10 @@ class func_timer {
 
 /// Starts `fn` as a goroutine after `delay`.
 template <class Rep, class Period, class Fn>
-func_timer after_func(std::chrono::duration<Rep, Period> delay, Fn&& fn) {
+func_timer after_func(std::chrono::duration<Rep, Period> delay, Fn&& fn, GORO_CALL_SITE) {
   static_assert(detail::check_detachable<Fn>());
   func_timer timer(std::make_shared<detail::delayed_function<std::decay_t<Fn>>>(
-      detail::current_scheduler(detail::outside_runtime), std::forward<Fn>(fn)));
+      detail::origin(detail::current_scheduler(detail::outside_runtime), site), std::forward<Fn>(fn)));
   timer.reset(delay);
   return timer;
 }

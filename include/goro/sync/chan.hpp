@@ -51,24 +51,24 @@ class channel_handle {
     requires(sends && !cheap)
   {
     refuse_if_at_risk<T>();
-    return detail::send<T, false>(state_.get(), value);
+    return detail::send<T, false>(state_, value);
   }
   auto send(T&& value) const
     requires(sends && cheap)
   {
-    return send_case<T>(state_.get(), std::move(value));
+    return send_case<T>(state_, std::move(value));
   }
   auto send(const T& value) const
     requires(sends && std::is_copy_constructible_v<T>)
   {
-    return send_case<T>(state_.get(), value);
+    return send_case<T>(state_, value);
   }
   template <std::same_as<T> Named>
   auto send(moved<Named> value) const
     requires sends
   {
     T&& named = value.get();
-    return detail::send<T, false>(state_.get(), named);
+    return detail::send<T, false>(state_, named);
   }
   auto send() const
     requires(sends && std::is_void_v<Element>)
@@ -81,14 +81,14 @@ class channel_handle {
   send_case<T> emplace(Args&&... args) const
     requires sends
   {
-    return send_case<T>(state_.get(), accept(std::forward<Args>(args))...);
+    return send_case<T>(state_, accept(std::forward<Args>(args))...);
   }
 
   /// Waits for a value. Gives an empty `std::optional` once the channel is closed and drained.
   recv_case<T> recv() const
     requires receives
   {
-    return recv_case<T>(state_.get());
+    return recv_case<T>(state_);
   }
 
   /// Sends if that takes no waiting, from any thread. Otherwise it gives `errc::would_block` or
@@ -96,7 +96,7 @@ class channel_handle {
   result<> try_send(T&& value) const
     requires sends
   {
-    detail::send<T, false> op(state_.get(), value);
+    detail::send<T, false> op(state_, value);
     if (!try_operation(op)) return errc::would_block;
     return op.outcome == outcome::closed ? result<>(errc::closed) : result<>();
   }
@@ -123,7 +123,7 @@ class channel_handle {
   void blocking_send(T&& value) const
     requires sends
   {
-    wait_on_thread(detail::send<T, false>(state_.get(), value),
+    wait_on_thread(detail::send<T, false>(state_, value),
                    "goro: blocking_send inside a goroutine: write co_await c.send(value)");
   }
   void blocking_send(const T& value) const

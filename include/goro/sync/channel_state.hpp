@@ -14,6 +14,12 @@ namespace goro::detail {
 template <class T>
 struct channel : pool::allocated, counted {
   explicit channel(std::size_t capacity) : buffer(capacity) {}
+  channel(const channel&) = delete;
+  channel& operator=(const channel&) = delete;
+  ~channel() {
+    receivers.orphan_all();
+    senders.orphan_all();
+  }
 
   spin_lock lock;
   hint<bool> closed;
@@ -32,6 +38,24 @@ struct channel : pool::allocated, counted {
   }
 };
 
+/// A channel as one of its handles sees it.
+template <class T>
+struct channel_view {
+  channel_view(const shared<channel<T>>& from) noexcept
+      : state(from.get()), handle(static_cast<std::uint32_t>(reinterpret_cast<std::uintptr_t>(&from))) {}
+
+  channel<T>* state;
+  std::uint32_t handle;
+};
+
+template <class T>
+void describe_channel(const channel<T>* state, const waiter& through, wait_target& to) noexcept {
+  to.is_channel = true;
+  to.object = state;
+  to.handle = through.handle;
+  if (state && !to.destroyed) to.references = state->references();
+}
+
 template <class T>
 inline constexpr bool moves_surely = std::is_nothrow_move_constructible_v<T>;
 
@@ -44,9 +68,11 @@ struct sender : operation {
 template <class T>
 class [[GORO_AWAITABLE]] receive : public operation, public selectable<receive<T>> {
  public:
-  explicit receive(channel<T>* from) noexcept : channel_(from) {}
-  receive(const receive& other) noexcept : receive(other.channel_) {}
+  static constexpr const char* waits_for = "a receive from a channel";
+  explicit receive(channel_view<T> from) noexcept : channel_(from.state) { handle = from.handle; }
+  receive(const receive& other) noexcept : operation(other), channel_(other.channel_) {}
   receive& operator=(const receive& other) noexcept {  // NOLINT(*-self-assignment)
+    handle = other.handle;
     channel_ = other.channel_;
     return *this;
   }
@@ -81,6 +107,8 @@ class [[GORO_AWAITABLE]] receive : public operation, public selectable<receive<T
   void delist(g_list&) noexcept {
     if (linked()) channel_->receivers.erase(*this);
   }
+
+  void describe(wait_target& to) const noexcept { describe_channel(channel_, *this, to); }
 
   std::optional<T> result() noexcept(moves_surely<T>) {
     if (outcome == outcome::closed) return std::nullopt;
@@ -118,15 +146,18 @@ class [[GORO_AWAITABLE]] receive : public operation, public selectable<receive<T
 template <class T, bool Owns>
 class [[GORO_AWAITABLE]] send : public sender<T>, public selectable<send<T, Owns>> {
  public:
+  static constexpr const char* waits_for = "a send on a channel";
   static constexpr bool retries = !moves_surely<T>;
 
   template <class... Args>
     requires Owns
-  explicit send(channel<T>* to, Args&&... args) : channel_(to), own_(std::forward<Args>(args)...) {}
+  explicit send(channel_view<T> to, Args&&... args) : channel_(to.state), own_(std::forward<Args>(args)...) {
+ this->handle = to.handle; }
 
-  send(channel<T>* to, T& borrowed) noexcept
+  send(channel_view<T> to, T& borrowed) noexcept
     requires(!Owns)
-      : channel_(to) {
+      : channel_(to.state) {
+    this->handle = to.handle;
     this->offered = std::addressof(borrowed);
   }
 
@@ -160,6 +191,8 @@ class [[GORO_AWAITABLE]] send : public sender<T>, public selectable<send<T, Owns
   void delist(g_list&) noexcept {
     if (this->linked()) channel_->senders.erase(*this);
   }
+
+  void describe(wait_target& to) const noexcept { describe_channel(channel_, *this, to); }
 
   void result() const {
     if (this->outcome == outcome::closed) [[unlikely]] {

@@ -10,6 +10,7 @@ namespace detail {
 
 class [[GORO_AWAITABLE]] done_wait : public operation, public selectable<done_wait> {
  public:
+  static constexpr const char* waits_for = "a context to end";
   static constexpr bool timed = true, reports_cancellation = true, latches = true;
 
   explicit done_wait(cancel_source* source) noexcept : source_(source) {}
@@ -116,7 +117,7 @@ class context {
 
   /// Starts `fn` as a goroutine when the context ends. The context is kept until then.
   template <class Fn>
-  callback after_func(Fn&& fn) const;
+  callback after_func(Fn&& fn, GORO_CALL_SITE) const;
 
   /// A token on which a stop is requested when the context ends, if it still exists.
   [[nodiscard]] std::stop_token stop_token() const {
@@ -167,7 +168,7 @@ cancel_context context::with_deadline(std::chrono::time_point<Clock, Duration> t
 }
 
 template <class Fn>
-context::callback context::after_func(Fn&& fn) const {
+context::callback context::after_func(Fn&& fn, detail::call_site site) const {
   static_assert(detail::check_detachable<Fn>());
   detail::scheduler& host = detail::current_scheduler(detail::outside_runtime);
   // A child of its own, whose alarm is in this runtime. The background's can go with the handle.
@@ -176,7 +177,7 @@ context::callback context::after_func(Fn&& fn) const {
   auto job = [kept = state_ ? watched : context(), call = std::forward<Fn>(fn)]() mutable {
     return detail::call_in_frame(call);
   };
-  callback handle(watched.state_, new detail::launch_hook(host, std::move(job)));
+  callback handle(watched.state_, new detail::launch_hook({host, site}, std::move(job)));
   handle.hook_->attach(*watched.state_);
   return handle;
 }

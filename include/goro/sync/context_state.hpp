@@ -63,8 +63,8 @@ class end_hook : public counted, stand_in {
 class launch_hook final : public end_hook {
  public:
   template <class Fn>
-  launch_hook(scheduler& host, Fn&& fn)
-      : host_(host.shared_from_this()), job_(host, std::forward<Fn>(fn)) {}
+  launch_hook(origin from, Fn&& fn)
+      : host_(from.host.shared_from_this()), job_(from, std::forward<Fn>(fn)) {}
 
   void discard() noexcept { job_ = {}; }
 

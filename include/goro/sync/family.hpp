@@ -57,7 +57,7 @@ class family {
   /// Rethrows the failure, or gives it if it was a `result`'s.
   [[nodiscard]] const std::error_code* pass_on() const {
     if (!error_) [[likely]] return nullptr;
-    if (exception_) std::rethrow_exception(exception_);
+    if (exception_) rethrow_here(exception_);
     return &*error_;
   }
 

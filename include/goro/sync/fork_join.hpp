@@ -28,7 +28,7 @@ class fork_join : public family, fork_job, continuation {
     thread_state& thread = this_thread();
     goroutine& g = *thread.current;
     check_stack(g, thread, 0);
-    g.top->where = where;
+    g.top->where = where_ = where;
     g.top->forking = true;
     g.scope = &scope;
     scope.fork = this;
@@ -51,6 +51,7 @@ class fork_join : public family, fork_job, continuation {
         : job(parent), index(which), own_scope(&parent.scope) {
       owner = this_thread().sched;
       scope = &own_scope;
+      tag = the_sites.number_of(parent.where_);
       lifecycle = [](goroutine& g, phase now) noexcept {
         auto& self = static_cast<branch_goroutine&>(g);
         fork_join& shared_job = self.job;
@@ -176,6 +177,7 @@ class fork_join : public family, fork_job, continuation {
   }
 
   Branches branches_;
+  std::source_location where_;
   fork_list* list_ = nullptr;
   std::size_t index_ = 0;  ///< The branch that the parent is running.
   atomic<std::size_t> winner_{nobody};

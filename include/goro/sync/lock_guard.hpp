@@ -37,6 +37,15 @@ class [[nodiscard("keep the guard in a variable, or the lock is released at once
   Hold hold_{};
 };
 
+/// A waiter that has left the queue may have been handed the lock, and is not held up by itself.
+template <class Op>
+void describe_lock(const Op& op, const void* object, wait_target& to, auto holder) noexcept {
+  to.object = object;
+  if (to.destroyed) return;
+  const spin_guard guard(*op.lock());
+  if (op.linked()) to.holder = holder();
+}
+
 template <class Op>
 auto try_to_lock(Op op) -> result<decltype(op.result())> {
   if (!try_operation(op)) return errc::would_block;

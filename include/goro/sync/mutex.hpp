@@ -25,6 +25,7 @@ class mutex {
   class [[GORO_AWAITABLE]] lock_case : public detail::operation,
                                        public detail::selectable<lock_case> {
    public:
+  static constexpr const char* waits_for = "a mutex";
     static constexpr bool retries = true;
 
     explicit lock_case(mutex& wanted) noexcept : mutex_(&wanted) {}
@@ -39,6 +40,7 @@ class mutex {
       }
       if (mutex_->locked_) return detail::outcome::pending;
       mutex_->locked_ = true;
+      mutex_->holder_ = detail::this_thread().current;
       return detail::outcome::done;
     }
 
@@ -52,6 +54,9 @@ class mutex {
       }
     }
     void delist(detail::g_list&) noexcept { mutex_->waiters_.erase_if_linked(*this); }
+
+    void describe(detail::wait_target& to) const noexcept {
+ detail::describe_lock(*this, mutex_, to, [&] { return mutex_->locked_ ? mutex_->holder_ : nullptr; }); }
 
     guard result() noexcept {
       since_ = 0;
@@ -70,6 +75,7 @@ class mutex {
   mutex() = default;
   mutex(const mutex&) = delete;
   mutex& operator=(const mutex&) = delete;
+  ~mutex() { waiters_.orphan_all(); }
 
   /// Waits for the mutex, and gives the guard that unlocks it. A cancelled wait does not hold it.
   lock_case lock() noexcept { return lock_case(*this); }
@@ -98,6 +104,7 @@ class mutex {
   [[gnu::noinline]] bool hand_over(detail::g_list& woken) noexcept {
     starving_ = false;
     return waiters_.serve_one(woken, [this](detail::waiter& heir) noexcept {
+      holder_ = heir.g;
       starving_ = !waiters_.empty() && static_cast<lock_case&>(heir).is_starving();
     });
   }
@@ -107,6 +114,7 @@ class mutex {
   detail::hint<bool> locked_;
   bool starving_ = false;
   bool retrying_ = false;  ///< A waiter has been told to retry, and has yet to.
+  const detail::goroutine* holder_ = nullptr;  ///< Who locked it last, for a dump.
 };
 
 }  // namespace goro

@@ -37,6 +37,7 @@ struct promise_state : pool::allocated, counted {
 template <class T>
 class [[GORO_AWAITABLE]] promise_wait : public counter::wait, public selectable<promise_wait<T>> {
  public:
+  static constexpr const char* waits_for = "a promise";
   static constexpr bool gives_errors = true;
 
   explicit promise_wait(const shared<promise_state<T>>& state) noexcept

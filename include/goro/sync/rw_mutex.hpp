@@ -29,6 +29,7 @@ class rw_mutex {
                                        public detail::selectable<lock_case<Shared>> {
    public:
     static constexpr bool retries = !Shared;
+    static constexpr const char* waits_for = Shared ? "a read lock" : "a write lock";
 
     explicit lock_case(rw_mutex& wanted) noexcept : mutex_(&wanted) {}
 
@@ -43,6 +44,7 @@ class rw_mutex {
       if (Shared ? !mutex_->admits_readers() : mutex_->holders_ != 0)
         return detail::outcome::pending;
       mutex_->holders_ += Shared ? 1 : writer;
+      mutex_->holder_ = detail::this_thread().current;
       return detail::outcome::done;
     }
 
@@ -54,6 +56,9 @@ class rw_mutex {
       queue().erase_if_linked(*this);
       if (!Shared && mutex_->admits_readers()) mutex_->admit_readers(woken);
     }
+
+    void describe(detail::wait_target& to) const noexcept {
+ detail::describe_lock(*this, mutex_, to, [&] { return mutex_->holder_; }); }
 
     auto result() const noexcept { return detail::lock_guard<hold<Shared>>({mutex_}); }
 
@@ -69,6 +74,9 @@ class rw_mutex {
   rw_mutex() = default;
   rw_mutex(const rw_mutex&) = delete;
   rw_mutex& operator=(const rw_mutex&) = delete;
+  ~rw_mutex() {
+ readers_.orphan_all();
+ writers_.orphan_all(); }
 
   /// As in `mutex`. A reader must not lock it again: a writer may have come in between.
   lock_case<false> lock() noexcept { return lock_case<false>(*this); }
@@ -96,13 +104,16 @@ class rw_mutex {
   }
 
   void admit_readers(detail::g_list& woken) noexcept {
-    while (readers_.wake_one(detail::outcome::done, woken)) ++holders_;
+    while (readers_.wake_one(detail::outcome::done, woken)) {
+ ++holders_;
+ holder_ = woken.back(); }
   }
 
   GORO_FLATTEN void unlock(bool shared) noexcept {
     detail::waking woken;
     const detail::operation_guard held(&lock_);
     holders_ -= shared ? 1 : writer;
+    holder_ = nullptr;
     if (!readers_.empty() || !writers_.empty()) [[unlikely]]
       pass_on(shared, woken);
   }
@@ -115,6 +126,7 @@ class rw_mutex {
         retrying_ = detail::wake(next, detail::outcome::retry, woken);
       } else if (detail::wake(next, detail::outcome::done, woken)) {
         holders_ = writer;
+        holder_ = next.g;
       }
     }
     if (admits_readers()) admit_readers(woken);
@@ -124,6 +136,8 @@ class rw_mutex {
   detail::spin_lock lock_;    ///< Guards the rest. Not first, so that GCC knows it is never null.
   bool retrying_ = false;     ///< A writer has been told to retry, and has yet to.
   std::int64_t holders_ = 0;  ///< The number of readers, or `writer`.
+  /// For a dump: who locked it last, unless somebody has unlocked it since.
+  const detail::goroutine* holder_ = nullptr;
 };
 
 }  // namespace goro

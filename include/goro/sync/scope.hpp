@@ -17,13 +17,7 @@ class group {
   group& operator=(const group&) = delete;
 
   /// As `goro::go`, from the scope's body or from a child. `fn` may return a `result`.
-  template <class Fn, class... Args>
-  void go(Fn&& fn, Args&&... args) {
-    if constexpr (detail::check_startable<Fn, Args...>()) {
-      detail::start_goroutine<child<detail::goroutine_gives<Fn, Args...>>>(
-          host_, family_, std::forward<Fn>(fn), std::forward<Args>(args)...);
-    }
-  }
+  GORO_STARTER(void, go, go_from)
 
   /// Cancels the children. The scope then gives `std::errc::operation_canceled`, unless one of
   /// them had already failed.
@@ -54,6 +48,14 @@ class group {
     detail::cancel_scope scope_;
     detail::call_of<T> outcome_;
   };
+
+  template <class Fn, class... Args>
+  void go_from(detail::call_site site, Fn&& fn, Args&&... args) {
+    if constexpr (detail::check_startable<Fn, Args...>()) {
+      detail::start_goroutine<child<detail::goroutine_gives<Fn, Args...>>>(
+          {host_, site}, family_, std::forward<Fn>(fn), std::forward<Args>(args)...);
+    }
+  }
 
   detail::family& family_;
   detail::scheduler& host_;

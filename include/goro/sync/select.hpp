@@ -101,6 +101,7 @@ template <class Op, bool Otherwise>
 class range_cases {
  public:
   static constexpr bool timed = Op::timed, is_join = false, has_otherwise = Otherwise;
+  static constexpr const char* waits_for = "a select";
 
   range_cases(std::span<Op> ops, std::span<case_slot> room) noexcept : ops_(ops), room_(room) {}
 

@@ -20,6 +20,7 @@ class semaphore {
 
   class request : public detail::operation {
    public:
+  static constexpr const char* waits_for = "a semaphore";
     request(semaphore& from, std::int64_t count) : wanted_{&from, count} {
       if (count < 0)
         detail::throw_panic("goro: asked a semaphore for a negative number of permits");

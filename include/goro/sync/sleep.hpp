@@ -8,6 +8,7 @@ namespace detail {
 
 class [[GORO_AWAITABLE]] sleep_wait : public operation, public selectable<sleep_wait> {
  public:
+  static constexpr const char* waits_for = "a sleep to end";
   static constexpr bool timed = true;
 
   explicit sleep_wait(nanos until) noexcept : until_(until) {}

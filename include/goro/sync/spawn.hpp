@@ -28,7 +28,7 @@ struct join_state : pool::allocated, counted {
   T take() {
     if (abandoned.load(relaxed)) throw cancelled();
     const bool first = !joined.exchange(true, relaxed);
-    if (outcome.error) std::rethrow_exception(outcome.error);
+    if (outcome.error) rethrow_here(outcome.error);
     if (!outcome.value) throw cancelled();
     if constexpr (!std::is_void_v<T>) {
       if (!first)
@@ -58,12 +58,14 @@ struct joinable {
 
 class [[GORO_AWAITABLE]] end_wait : public counter::wait, public selectable<end_wait> {
  public:
+  static constexpr const char* waits_for = "a goroutine to end";
   using wait::wait;
 };
 
 template <class T>
 class value_wait : public counter::wait {
  public:
+  static constexpr const char* waits_for = end_wait::waits_for;
   explicit value_wait(join_state<T>& state) noexcept : wait(state.running), state_(state) {}
   T result() { return state_.take(); }
 
@@ -186,7 +188,7 @@ struct [[nodiscard(
 
 /// `make_sink` may wrap the goroutine's `joinable`.
 template <class MakeSink, class Fn, class... Args>
-auto spawn_on(scheduler& host, MakeSink make_sink, Fn&& fn, Args&&... args) {
+auto spawn_on(origin host, MakeSink make_sink, Fn&& fn, Args&&... args) {
   static_assert(check_startable<Fn, Args...>());
   using T = goroutine_gives<Fn, Args...>;
   constexpr bool at_risk = (at_risk_in_co_await<Fn>() || ... || at_risk_in_co_await<Args>());
@@ -198,13 +200,14 @@ auto spawn_on(scheduler& host, MakeSink make_sink, Fn&& fn, Args&&... args) {
       std::move(state));
 }
 
+template <class... Call>
+auto spawn_from(call_site site, Call&&... call) {
+  return spawn_on({current_scheduler(outside_runtime), site}, std::identity(), std::forward<Call>(call)...);
+}
+
 }  // namespace detail
 
 /// As `go`, and gives a `join_handle`.
-template <class Fn, class... Args>
-auto spawn(Fn&& fn, Args&&... args) {
-  return detail::spawn_on(detail::current_scheduler(detail::outside_runtime), std::identity(),
-                          std::forward<Fn>(fn), std::forward<Args>(args)...);
-}
+GORO_STARTER(auto, spawn, detail::spawn_from)
 
 }  // namespace goro

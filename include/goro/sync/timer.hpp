@@ -41,6 +41,7 @@ struct timer_handle : shared<timer_state> {
 
 class [[GORO_AWAITABLE]] tick_wait : public operation, public selectable<tick_wait> {
  public:
+  static constexpr const char* waits_for = "a timer";
   static constexpr bool timed = true, retries = true;
 
   explicit tick_wait(timer_state& timer) noexcept : timer_(&timer) {}

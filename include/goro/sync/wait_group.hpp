@@ -12,6 +12,7 @@ class wait_group {
   class [[GORO_AWAITABLE]] wait_case : public detail::join_wait,
                                        public detail::selectable<wait_case> {
    public:
+  static constexpr const char* waits_for = "a wait_group";
     using join_wait::join_wait;
   };
 
@@ -34,13 +35,7 @@ class wait_group {
   void done() { add(-1); }
 
   /// `goro::go`, counted until the goroutine has ended and its function has been destroyed.
-  template <class Fn, class... Args>
-  void go(Fn&& fn, Args&&... args) {
-    if constexpr (detail::check_detachable<Fn, Args...>()) {
-      detail::start_goroutine<member>(detail::current_scheduler(detail::outside_runtime), *this,
-                                      std::forward<Fn>(fn), std::forward<Args>(args)...);
-    }
-  }
+  GORO_STARTER(void, go, go_from)
 
   /// Waits until the count is zero. This is a join, so a surrounding `with` does not end it; a
   /// `select`, or a `with` or `timeout` on the wait itself, does.
@@ -63,6 +58,14 @@ class wait_group {
 
     wait_group* group;
   };
+
+  template <class Fn, class... Args>
+  void go_from(detail::call_site site, Fn&& fn, Args&&... args) {
+    if constexpr (detail::check_detachable<Fn, Args...>()) {
+      detail::start_goroutine<member>({detail::current_scheduler(detail::outside_runtime), site}, *this,
+                                      std::forward<Fn>(fn), std::forward<Args>(args)...);
+    }
+  }
 
   detail::counter count_;
 };

@@ -9,6 +9,11 @@
 namespace goro {
 namespace detail {
 
+struct call_wait : join_wait {
+  static constexpr const char* waits_for = "a blocking call";
+  using join_wait::join_wait;
+};
+
 template <class Fn>
 class blocking_call : public blocking_job {
  public:
@@ -41,7 +46,7 @@ task<gives<Fn&>> run_blocking(Fn fn) {
   scheduler& host = *this_thread().sched;
   blocking_call<Fn> job(host, fn);
   if (host.blocking.submit(job)) {
-    co_await join_wait(job.running);
+    co_await call_wait(job.running);
   } else {
     job.run(job);
   }

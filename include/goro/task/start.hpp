@@ -39,7 +39,7 @@ inline bool is_cancelled(const std::exception_ptr& error) noexcept {
   } catch (...) {
     (void)std::fputs("goro: panic: an exception of unknown type left a goroutine\n", stderr);
   }
-  std::abort();
+  abort_with_dump(error);
 }
 
 /// The sink of a goroutine that nobody joins.
@@ -106,13 +106,22 @@ task<gives<Member Class::*, Object, Args...>> call_in_frame(Member Class::* fn, 
   }
 }
 
+/// The runtime in which a goroutine is to start, and the call that starts it.
+struct origin {
+  origin(scheduler& in, GORO_CALL_SITE) noexcept : host(in), where(site.where) {}
+
+  scheduler& host;
+  std::source_location where;
+};
+
 template <class Sink, class Fn, class... Args>
 class function_goroutine final : public registered_goroutine {
  public:
   template <class SinkArg, class... Given>
-  function_goroutine(scheduler& host, SinkArg&& sink, Given&&... given)
+  function_goroutine(origin from, SinkArg&& sink, Given&&... given)
       : call_(std::forward<Given>(given)...), sink_(std::forward<SinkArg>(sink)) {
-    owner = &host;
+    owner = &from.host;
+    tag = the_sites.number_of(from.where);
     lifecycle = [](goroutine& self, phase now) noexcept {
       auto& record = static_cast<function_goroutine&>(self);
       now == phase::start ? record.start() : record.finish();
@@ -192,17 +201,17 @@ constexpr bool check_detachable() noexcept {
 
 /// A record that has yet to be launched.
 template <class Sink, class SinkArg, class Fn, class... Args>
-auto make_goroutine(scheduler& host, SinkArg&& sink, Fn&& fn, Args&&... args) {
+auto make_goroutine(origin from, SinkArg&& sink, Fn&& fn, Args&&... args) {
   return std::make_unique<function_goroutine<Sink, std::decay_t<Fn>, std::decay_t<Args>...>>(
-      host, std::forward<SinkArg>(sink), std::forward<Fn>(fn), std::forward<Args>(args)...);
+      from, std::forward<SinkArg>(sink), std::forward<Fn>(fn), std::forward<Args>(args)...);
 }
 
 inline constexpr const char* outside_runtime =
     "goro: a goroutine can only be started inside a runtime: call goro::run first";
 
 template <class Sink, class SinkArg, class... Call>
-void start_goroutine(scheduler& host, SinkArg&& sink, Call&&... call) {
-  auto record = make_goroutine<Sink>(host, std::forward<SinkArg>(sink), std::forward<Call>(call)...);
+void start_goroutine(origin from, SinkArg&& sink, Call&&... call) {
+  auto record = make_goroutine<Sink>(from, std::forward<SinkArg>(sink), std::forward<Call>(call)...);
   thread_state& thread = this_thread();
   launch(*record.release(), thread);
   if (thread.lease.load(relaxed) == lease_state::lost) [[unlikely]] {

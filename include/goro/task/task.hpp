@@ -139,7 +139,9 @@ class promise_base : public frame {
     return {};
   }
 
-  void unhandled_exception() const noexcept {
+  [[gnu::cold, gnu::noinline]] void unhandled_exception(
+      std::source_location function = std::source_location::current()) const noexcept {
+    the_trails.note_escape(std::current_exception(), static_cast<const frame*>(this), where, function);
     if (caller) {
       caller->error = std::current_exception();
     } else {

@@ -3,6 +3,7 @@
 
 #include <goro/base/result.hpp>
 #include <goro/detail/core/pool.hpp>
+#include <goro/detail/core/trail.hpp>
 
 #include <coroutine>
 #include <cstring>
@@ -20,17 +21,6 @@ struct call {
   std::exception_ptr error;
 };
 
-/// After the call, neither a value nor an error means that the task left by `goexit`.
-template <class T>
-struct call_of : call {
-  std::optional<value_of<T>> value;
-
-  T take() {
-    if (error) [[unlikely]] std::rethrow_exception(std::exchange(error, nullptr));
-    if constexpr (!std::is_void_v<T>) return std::move(*value);
-  }
-};
-
 struct frame {
   call* caller = nullptr;      ///< Null if nobody wants the outcome.
   std::source_location where;  ///< The `co_await` at which it is suspended.
@@ -39,6 +29,11 @@ struct frame {
   bool forking = false;  ///< It is inside `all` or `race`, whose scope has what runs in its place.
 
   [[nodiscard]] frame* parent() const noexcept { return caller ? caller->parent : nullptr; }
+
+  /// The start of its memory, which is `granules` long.
+  [[nodiscard]] const void* start() noexcept {
+    return static_cast<std::byte*>(handle().address()) - shift;
+  }
 
   /// Notes where the compiler put the frame. `self` is the handle that the coroutine passes out.
   void locate([[maybe_unused]] std::coroutine_handle<> self) noexcept {
@@ -72,6 +67,24 @@ struct frame {
     function(header() - shift);
   }
 #endif
+};
+
+/// Throws what came out of a task at the `co_await` where `waiting` is, if there is such a frame.
+[[noreturn, gnu::cold, gnu::noinline]] inline void rethrow_in(const frame* waiting,
+                                                              std::exception_ptr error) {
+  the_trails.note_rethrow(error, waiting, waiting ? waiting->where : std::source_location());
+  std::rethrow_exception(std::move(error));
+}
+
+/// After the call, neither a value nor an error means that the task left by `goexit`.
+template <class T>
+struct call_of : call {
+  std::optional<value_of<T>> value;
+
+  T take() {
+    if (error) [[unlikely]] rethrow_in(parent, std::exchange(error, nullptr));
+    if constexpr (!std::is_void_v<T>) return std::move(*value);
+  }
 };
 
 }  // namespace goro::detail

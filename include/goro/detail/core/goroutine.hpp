@@ -19,11 +19,28 @@ class cancel_scope;
 class g_list;
 struct continuation;
 
+/// One thing that a G waits for, as a dump sees it.
+struct wait_target {
+  const char* what = nullptr;
+  const void* object = nullptr;
+  const goroutine* holder = nullptr;  ///< Who took the lock. It may have ended since.
+  std::uint32_t references = 0;       ///< How many handles the channel has.
+  std::uint32_t handle = 0;           ///< See `waiter::handle`.
+  bool is_channel = false;
+  bool destroyed = false;
+};
+
+using target_sink = void (*)(void* context, const wait_target& target);
+
 struct continuation_kind {
   /// Null if there is nothing left to do once the G has been woken.
   void (*run)(continuation& self) = nullptr;
   /// While the runtime is halted, has the G attempt its wait again, unless it has been woken.
   void (*rouse)(continuation& self, goroutine& g, g_list& woken) = nullptr;
+  /// While the runtime is halted, gives each thing that the G waits for.
+  void (*describe)(continuation& self, target_sink add, void* context) = nullptr;
+  /// The same in a few words, which a debugger can read without calling anything.
+  const char* waits_for = nullptr;
 };
 
 /// The wait that a G is in, and what it must do, off its frames, before its top frame resumes.
@@ -31,8 +48,8 @@ struct continuation {
   const continuation_kind* kind = nullptr;
 };
 
-template <auto Run, auto Rouse = nullptr>
-inline constexpr continuation_kind kind_of{Run, Rouse};
+template <auto Run>
+inline constexpr continuation_kind kind_of{Run};
 
 enum class g_state : std::uint8_t { created, runnable, running, waiting, preempted };
 
@@ -52,12 +69,25 @@ struct goroutine {
   continuation* pending = nullptr;
   cancel_scope* scope = nullptr;  ///< What can end its waits.
 
-  goroutine* next = nullptr;        ///< In a `g_list`.
-  goroutine* next_batch = nullptr;  ///< In the global queue, at the head of a batch.
+  goroutine* next = nullptr;  ///< In a `g_list`.
+  union {
+    goroutine* next_batch = nullptr;  ///< In the global queue, at the head of a batch.
+    nanos waiting_since;              ///< Its P's last checkpoint before it parked.
+  };
 
   std::uint32_t stack_granules = 0;
   atomic<std::uint8_t> claim{0};  ///< See waiter.hpp.
   published<g_state> state = g_state::created;
+  std::uint16_t tag = site_table::unknown;  ///< The number of its start site, and `timed`.
+
+  /// Its wait for a P is being measured: see delays.hpp.
+  static constexpr std::uint16_t timed = 0x8000;
+  static std::uint16_t site_in(std::uint16_t bits) noexcept { return bits % timed; }
+
+  void begin_waiting(nanos time) noexcept {
+    waiting_since = time;
+    state = g_state::waiting;
+  }
 
   void push(frame& callee) noexcept {
     stack_granules += callee.granules;
@@ -69,6 +99,8 @@ struct goroutine {
     top = finished.parent();
   }
 };
+
+static_assert(sizeof(goroutine) == cache_line);
 
 /// A FIFO of goroutines that one thread owns.
 class g_list {
@@ -112,6 +144,12 @@ GORO_SHARED inline thread_local std::exception_ptr the_exception_in_transit;
 [[gnu::cold, gnu::noinline]] inline std::exception_ptr receive_exception() noexcept {
   this_thread().exception_in_transit = false;
   return std::exchange(the_exception_in_transit, nullptr);
+}
+
+/// Throws another goroutine's exception in the running task, if there is one.
+[[noreturn, gnu::cold, gnu::noinline]] inline void rethrow_here(const std::exception_ptr& error) {
+  const thread_state& thread = this_thread();
+  rethrow_in(thread.current && thread.next != step::finish ? thread.current->top : nullptr, error);
 }
 
 }  // namespace goro::detail

@@ -206,7 +206,7 @@ inline void deallocate(void* block, std::size_t size) noexcept {
   return_block(block, class_of(size), this_thread());
 }
 
-/// Calls `fn(block)`, under its arena's lock, for every block that has held a record or may.
+/// Calls `fn(block, size)`, under its arena's lock, for every block that has held a record or may.
 template <class Fn>
 void for_each_record_block(Fn fn) {
   for (arena& each : the_arenas) {
@@ -215,7 +215,7 @@ void for_each_record_block(Fn fn) {
       slab& records = slab::of(at);
       const std::size_t size = size_of(records.size_class);
       for (std::size_t offset = sizeof(slab); offset < records.untouched; offset += size) {
-        fn(records.memory() + offset);
+        fn(records.memory() + offset, size);
       }
     }
   }

@@ -42,33 +42,34 @@ class registered_goroutine : public goroutine {
     ::operator delete(static_cast<std::byte*>(block) - prefix, std::align_val_t{prefix});
   }
 
-  /// Calls `fn(g, state)` for each launched goroutine of `owner`, which must be halted. It holds
+  /// Calls `fn(g, state, size)` for each launched goroutine of `owner`, which must be halted. The
+  /// size is of the memory that stays mapped whatever becomes of the goroutine. It holds
   /// an allocator's lock, so `fn` may take no lock of the runtime's. A running or preempted
   /// goroutine may end at any moment, and nothing in its record may be read.
   template <class Fn>
   static void for_each(const g_owner& owner, Fn fn) {
-    const auto visit_block = [&](void* block) {
+    const auto visit_block = [&](void* block, std::size_t size) {
       auto* const g = static_cast<goroutine*>(block);
       const g_state state = peek(g, owner);
       if (state == g_state::waiting || state == g_state::runnable) {
-        fn(*g, g->state.load());
+        fn(*g, g->state.load(), size);
       } else if (state != g_state::created) {
-        fn(*g, state);
+        fn(*g, state, size);
       }
     };
     pool::for_each_record_block(visit_block);
     const spin_guard guard(large_.lock);
     for (list_node* at = large_.records.front(); at; at = large_.records.after(*at)) {
-      visit_block(at + 1);
+      visit_block(at + 1, 0);
     }
   }
 
- private:
   struct large_records {
     spin_lock lock;
     list<list_node> records;
   };
 
+ private:
   static std::size_t prefix_for(std::align_val_t alignment) noexcept {
     return std::max(cache_line, static_cast<std::size_t>(alignment));
   }

@@ -18,6 +18,8 @@ class counted {
     return references_.load(acquire) == 1 || references_.fetch_sub(1, acq_rel) == 1;
   }
 
+  [[nodiscard]] std::uint32_t references() const noexcept { return references_.load(acquire); }
+
  protected:
   /// For a `destroy` that hands the object on instead.
   void revive(std::uint32_t references) noexcept { references_.store(references, relaxed); }

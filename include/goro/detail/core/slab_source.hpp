@@ -51,7 +51,9 @@ class slab_source {
           --warm_count_;
           return take_from(warm_);
         }
-        if (!cold_.empty()) return take_from(cold_);
+        if (!cold_.empty()) {
+ resident_count_ += 1;
+ return take_from(cold_); }
       }
       add_chunk();
     }
@@ -74,6 +76,12 @@ class slab_source {
     drop_pages(*stale, stale_slabs);
     const spin_guard guard(lock_);
     add(cold_, stale->cold, stale_slabs);
+    resident_count_ -= std::popcount(stale_slabs);
+  }
+
+  /// The slabs that are in use or warm.
+  [[nodiscard]] std::size_t resident_bytes() const noexcept {
+    return static_cast<std::size_t>(int{resident_count_}) * slab_size;
   }
 
  private:
@@ -133,6 +141,7 @@ class slab_source {
   spin_lock lock_;
   list<chunk::link> warm_, cold_;
   int warm_count_ = 0;
+  hint<int> resident_count_;
   hint<chunk*> newest_;
 };
 

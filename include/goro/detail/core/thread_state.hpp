@@ -63,6 +63,7 @@ struct thread_state {
   atomic<lease_state> lease{lease_state::lost};
 
   step next = step::resume;
+  std::uint8_t watching = 0;  ///< See observe.hpp.
   int budget = 0;  ///< Awaits left before the scheduler loop looks around.
   goroutine* current = nullptr;
   spin_lock* held_lock = nullptr;

@@ -32,14 +32,21 @@ enum class outcome : std::uint8_t {
 
 struct waiter : list_node {
   waiter() = default;
-  /// Only one that is not waiting is ever copied, so there is nothing to copy.
-  constexpr waiter(const waiter&) noexcept : list_node() {}
-  waiter& operator=(const waiter&) noexcept { return *this; }  // NOLINT(*-self-assignment)
+  /// Only one that is not waiting is ever copied, so there is little to copy.
+  constexpr waiter(const waiter& other) noexcept : list_node(), handle(other.handle) {}
+  waiter& operator=(const waiter& other) noexcept {  // NOLINT(*-self-assignment)
+    handle = other.handle;
+    return *this;
+  }
   ~waiter() = default;
 
   goroutine* g = nullptr;
   detail::outcome outcome = outcome::pending;
   bool exclusive = false;
+
+  // For a dump.
+  hint<bool> orphaned;       ///< Its object was destroyed while it waited.
+  std::uint32_t handle = 0;  ///< The low half of the address of the handle that it waits through.
 
   /// Tries to become the one waker of this waiter's G. Acquires the G's writes before it waited.
   [[nodiscard]] bool claim(std::uint8_t bits = claim_bit::claimed) const noexcept {
@@ -95,6 +102,11 @@ class wait_queue : public list<waiter> {
 
   void wake_all(outcome how, g_list& woken) noexcept {
     while (wake_one(how, woken)) {}
+  }
+
+  /// For the destructor of an object that a dump would otherwise go on to read.
+  void orphan_all() noexcept {
+    for (waiter* at = front(); at; at = after(*at)) at->orphaned = true;
   }
 
   /// As `wake_one`, and calls `transfer(waiter)` once it is claimed. If that throws, the waiter

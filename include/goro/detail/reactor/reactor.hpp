@@ -44,6 +44,7 @@ class reactor {
     (request.inbound() ? next_reads_ : next_writes_).push(request);
     pending_ += 1;
     in_flight_ += 1;
+    submissions_ += 1;
   }
 
   /// Hands pending requests to the kernel and completes what has finished, without waiting.
@@ -94,6 +95,11 @@ class reactor {
     }
   }
 
+  // For any thread.
+  [[nodiscard]] bool is_idle() const noexcept { return in_flight_ == 0; }
+  [[nodiscard]] std::uint64_t submissions() const noexcept { return submissions_; }
+  [[nodiscard]] std::uint64_t completions() const noexcept { return completions_; }
+
   [[nodiscard]] bool closing() const noexcept { return closing_; }
 
   /// Called when the P has moved to another thread.
@@ -143,6 +149,7 @@ class reactor {
 
   void finish(io_request& request, int result, g_list& woken) noexcept {
     in_flight_ -= 1;
+    completions_ += 1;
     request.complete(request, result, *this, woken);
   }
 
@@ -151,6 +158,7 @@ class reactor {
   request_queue next_writes_, next_reads_;
   hint<std::size_t> pending_;
   hint<std::size_t> in_flight_;
+  hint<std::uint64_t> submissions_, completions_;
   bool closing_ = false;
   unique_fd wake_fd_;
 

@@ -72,6 +72,25 @@ class blocking_pool {
     while (!stopped_ && !waiting_.empty() && start_runner(*waiting_.front())) waiting_.pop_front();
   }
 
+  [[nodiscard]] std::size_t threads() noexcept {
+    const std::lock_guard guard(lock_);
+    return runners_.size();
+  }
+
+  [[nodiscard]] bool is_calling() noexcept {
+    const std::lock_guard guard(lock_);
+    for (const runner& each : runners_) {
+      if (each.job) return true;
+    }
+    return false;
+  }
+
+  /// Whether a call has ended whose goroutine may have yet to be woken.
+  [[nodiscard]] bool is_reporting() noexcept {
+    const std::lock_guard guard(lock_);
+    return reporting_ > 0;
+  }
+
   /// Ends the idle threads, and lets go of those in a call. False if there were any of those.
   bool stop() noexcept {
     std::list<runner> ending;
@@ -123,9 +142,11 @@ class blocking_pool {
         guard.lock();
         self->job = waiting_.pop_front();
         if (!self->job) idle_.push_front(*self);
+        ++reporting_;
         guard.unlock();
         job->report(*job);
         guard.lock();
+        --reporting_;
         rung = true;
       } else if (rung) {
         guard.unlock();
@@ -146,6 +167,7 @@ class blocking_pool {
   std::list<runner> runners_;
   list<runner> idle_;
   list<blocking_job> waiting_;
+  int reporting_ = 0;
   bool stopped_ = false;
 };
 

@@ -58,7 +58,7 @@ inline void cancel_goroutines(scheduler& host) {
   cancel_now(host.ended_scope);
   const halt halted(host);
   std::vector<goroutine*> waiting;
-  halted.for_each_goroutine([&](goroutine& g, g_state state) {
+  halted.for_each_goroutine([&](goroutine& g, g_state state, std::size_t) {
     if (state == g_state::waiting) waiting.push_back(&g);
   });
   waking woken;

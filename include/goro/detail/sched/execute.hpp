@@ -55,17 +55,31 @@ inline stop_cause execute(goroutine& g, thread_state& thread, bool& had_scope) n
   light_barrier();
   thread.current = nullptr;
   if (thread.next == step::park) [[likely]] {
-    g.state = g_state::waiting;
+    g.begin_waiting(thread.proc->checked_at);
     release_parking_lock(thread);
     return stop_cause::parked;
   }
   if (thread.next == step::finish) return stop_cause::finished;
   if (thread.next == step::park_shared) {
-    g.state = g_state::waiting;
+    g.begin_waiting(thread.proc->checked_at);
     if (finish_parking(g)) return stop_cause::parked;
   }
   g.state = g_state::runnable;
   return thread.next == step::yield ? stop_cause::yielded : stop_cause::rescheduled;
+}
+
+/// The same, for a trace or a sample of delays.
+[[gnu::noinline]] inline stop_cause execute_observed(goroutine& g, thread_state& thread, bool& had_scope) noexcept {
+  if (g.tag & goroutine::timed) thread.sched->delays.end(g);
+  const bool traced = (thread.watching & watch_bit::trace) != 0;
+  trace_event slice = traced ? begin_slice(g, thread) : trace_event{};
+  const stop_cause cause = execute(g, thread, had_scope);
+  if (traced) {
+    slice.end = now();
+    the_recorder.add(slice, thread);
+  }
+  if (cause == stop_cause::yielded) sample_if_due(g, thread);
+  return cause;
 }
 
 }  // namespace goro::detail

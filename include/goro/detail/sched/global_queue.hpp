@@ -39,6 +39,16 @@ class global_queue {
 
   goroutine* take_one() noexcept { return take(false); }
 
+  /// It visits every goroutine.
+  [[nodiscard]] std::size_t count() noexcept {
+    const spin_guard guard(lock_);
+    std::size_t total = 0;
+    for (const goroutine* head = first_.load(relaxed); head; head = head->next_batch) {
+      for (const goroutine* g = head; g; g = g->next) ++total;
+    }
+    return total;
+  }
+
  private:
   goroutine* take(bool whole_batch) noexcept {
     if (empty()) return nullptr;

@@ -64,7 +64,7 @@ class monitor {
   void look_around() noexcept {
     time_ = now();
     next_look_ = never;
-    helpless_ = false;
+    helpless_ = host_.halted.load(relaxed);  // The halter may need a lock that a paused M holds.
     admission_.review(host_);
     for (const auto& p : host_.processors()) inspect(*p);
     if (!helpless_) host_.monitor_able_at = time_;
@@ -79,7 +79,10 @@ class monitor {
 
   void park(nanos until) noexcept {
     host_.monitor_parked.store(true);
-    if (host_.idle.read().awake() == 0 && !report_if_no_goroutines()) host_.monitor_bell.wait(until);
+    if (host_.idle.read().awake() == 0 && !report_if_no_goroutines()) {
+      if (idle_watch* const watch = host_.when_idle.load()) until = std::min(until, watch->on_idle(host_));
+      host_.monitor_bell.wait(until);
+    }
     if (!host_.monitor_parked.exchange(false)) active_at_ = now();
     tick_ = shortest_tick;
   }
@@ -164,6 +167,7 @@ class monitor {
     if (m.probe->start_signals() && computing) p->overrun_until = time_ + longest_overrun;
     if (m.overran) p->paused_turn_at = time_ + host_.slice;
     m.pausable.store(true, release);  // Pairs with the signal handler's load.
+    ++host_.hand_offs;
     successor->give(p);
     alert_until_ = time_ + alert_time;
     blocked_lately_ = !computing;

@@ -173,6 +173,7 @@ class preemption {
       if (!m.overran) host.overrunners.fetch_add(1, relaxed);
       m.overran = true;
       if (g) g->state = g_state::preempted;
+      host.preemptions.fetch_add(1, relaxed);
       host.paused.push(m);
       end_overrun(*thread.proc, host);
       wake_searcher(host);

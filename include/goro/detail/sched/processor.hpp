@@ -25,6 +25,7 @@ struct processor : sleeper {
   published<bool> asleep;
   hint<nanos> overrun_until;  ///< Its last holder still computes, until it pauses or this time.
   hint<std::uint32_t> departures_seen, handovers_seen;  ///< By a patient searcher, before its nap.
+  published<std::uint64_t> deep_sleep_edges;  ///< Odd while only another thread can wake it.
   atomic<bool> closed{false};  ///< The runtime has stopped, and the reactor is drained.
 
   alignas(cache_line) hint<std::uint32_t> handovers;  ///< Counts `runnext` fills and forks.
@@ -34,6 +35,7 @@ struct processor : sleeper {
   timer_queue timers;
   run_queue queue;
 
+  hint<std::uint64_t> steals;
   hint<nanos> paused_turn_at;  ///< When a preempted goroutine is next owed a turn.
 };
 

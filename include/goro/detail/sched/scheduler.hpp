@@ -10,6 +10,7 @@
 #include <goro/detail/core/fork_guard.hpp>
 #include <goro/detail/os/cpu_count.hpp>
 #include <goro/detail/sched/blocking_pool.hpp>
+#include <goro/detail/sched/delays.hpp>
 #include <goro/detail/sched/global_queue.hpp>
 #include <goro/detail/sched/machine.hpp>
 #include <goro/detail/sched/processor.hpp>
@@ -18,6 +19,18 @@
 #include <vector>
 
 namespace goro::detail {
+
+/// What the monitor consults once every P sleeps.
+class idle_watch {
+ public:
+  /// Gives the time at which to ask again, if nothing has happened by then.
+  virtual nanos on_idle(scheduler& host) noexcept = 0;
+
+ protected:
+  ~idle_watch() = default;
+};
+
+GORO_SHARED inline constinit atomic<std::uint32_t> the_runtime_count{0};
 
 struct scheduler : g_owner, std::enable_shared_from_this<scheduler> {
   explicit scheduler(options chosen)
@@ -48,6 +61,7 @@ struct scheduler : g_owner, std::enable_shared_from_this<scheduler> {
   const std::uint32_t max_stack_granules;
   const nanos slice;
   const int preempt_signal;
+  const std::uint32_t number = the_runtime_count.fetch_add(1, relaxed) + 1;
   const int cpus = affinity_cpus();
   hint<int> procs;
   atomic<std::size_t> created{0};  ///< Released once the P is in the table.
@@ -68,6 +82,12 @@ struct scheduler : g_owner, std::enable_shared_from_this<scheduler> {
   hint<nanos> monitor_able_at;  ///< When it last found no P stuck beyond its reach.
   atomic<int> overrunners{0};   ///< Ms whose G has outlasted a slice and not suspended since.
   atomic<doorbell*> when_no_goroutines{nullptr};
+  atomic<idle_watch*> when_idle{nullptr};
+
+  // For `stats`.
+  alignas(cache_line) delay_sampler delays;
+  atomic<std::uint64_t> preemptions{0};
+  std::uint64_t hand_offs = 0;  ///< Guarded by `hand_off_lock`.
 
   // See census.hpp.
   alignas(cache_line) atomic<bool> halted{false};

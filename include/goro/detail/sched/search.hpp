@@ -147,8 +147,11 @@ class searcher {
   }
 
   static void doze(processor& p, nanos deadline, g_list& woken) noexcept {
+    const bool deep = deadline == never && p.io->is_idle() && woken.empty();  // See deadlock.hpp.
+    if (deep) p.deep_sleep_edges = p.deep_sleep_edges + 1;
     p.asleep = true;
     p.io->wait(deadline, woken);
+    if (deep) p.deep_sleep_edges = p.deep_sleep_edges + 1;
     p.checked_at = now();
     p.asleep = false;
   }
@@ -169,12 +172,15 @@ class searcher {
 
   /// One pass over the other Ps, from a random one.
   template <class Take>
-  goroutine* each_victim(const processor& p, Take take) noexcept {
+  goroutine* each_victim(processor& p, Take take) noexcept {
     const auto all = host_.processors();
     const std::size_t start = thread_.random_below(all.size());
     for (std::size_t step = 0; step < all.size(); ++step) {
       processor& victim = *all[(start + step) % all.size()];
-      if (goroutine* const g = &victim == &p ? nullptr : take(victim)) return g;
+      if (goroutine* const g = &victim == &p ? nullptr : take(victim)) {
+        p.steals += 1;
+        return g;
+      }
     }
     return nullptr;
   }

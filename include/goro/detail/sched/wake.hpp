@@ -3,7 +3,7 @@
 #pragma once
 
 #include <goro/detail/core/cancel.hpp>
-#include <goro/detail/sched/scheduler.hpp>
+#include <goro/detail/sched/observe.hpp>
 
 namespace goro::detail {
 
@@ -77,9 +77,10 @@ inline void push_next(const thread_state& thread, processor& p, goroutine& g) no
 }
 
 /// Lets go of a claimed G. True if it is one of this thread's runtime, for the caller to queue.
-inline bool release_claimed(goroutine& g, const thread_state& thread) noexcept {
+inline bool release_claimed(goroutine& g, thread_state& thread) noexcept {
   if (!finish_waking(g)) [[unlikely]] return false;
   g.state = g_state::runnable;
+  if (thread.watching) [[unlikely]] observe_ready(g, thread);
   if (g.owner == nullptr) [[unlikely]] {
     g.lifecycle(g, goroutine::phase::start);
   } else if (g.owner != thread.sched) [[unlikely]] {
@@ -129,6 +130,7 @@ class waking : public g_list {
   processor* const p = &host == thread.sched ? thread.usable_processor() : nullptr;
   count_start(host, p);
   g.state = g_state::runnable;
+  if (thread.watching) [[unlikely]] observe_ready(g, thread);
   if (p) [[likely]] {
     push_next(thread, *p, g);
   } else {

@@ -116,7 +116,14 @@ class worker {
   GORO_STEP void run(goroutine& g) noexcept {
     for (;;) {
       bool had_scope = false;
-      const stop_cause cause = execute(g, thread_, had_scope);
+      stop_cause cause{};
+      if (thread_.watching | (g.tag & goroutine::timed)) [[unlikely]] {
+        bool observed_scope = false;  // Its address escapes, so `had_scope` can stay in a register.
+        cause = execute_observed(g, thread_, observed_scope);
+        had_scope = observed_scope;
+      } else {
+        cause = execute(g, thread_, had_scope);
+      }
       const bool runnable = cause >= stop_cause::rescheduled;
       if (thread_.lease.load(relaxed) != lease_state::held && !renew_lease()) [[unlikely]] {
         if (runnable) inject(g);
@@ -189,6 +196,7 @@ class worker {
   }
 
   void adopt_woken(g_list& woken) noexcept {
+    follow_recorder(thread_);  // Every checkpoint and every sleep ends here.
     while (goroutine* const g = woken.pop()) {
       if (release_claimed(*g, thread_)) adopt(g);
     }
@@ -201,6 +209,10 @@ class worker {
     const bool turn_over = pacer_.record(time - p.checked_at);
     thread_.budget = pacer_.budget();
     p.checked_at = time;
+    if (time >= sample_at_) {
+      sample_at_ = time + delay_sampler::period;
+      thread_.watching |= watch_bit::sample;
+    }
     thread_.bias->renew(time, millisecond * host_.procs);
     p.queue.settle_in(thread_);
     if (turn_over) adopt(p.queue.take_next());
@@ -343,6 +355,7 @@ class worker {
   searcher searcher_;
   std::uint32_t fork_epoch_ = 0;
   nanos fork_seen_at_ = 0;
+  nanos sample_at_ = 0;
 };
 
 /// A new spare M that is in no queue, or null if no thread can be had. The caller holds

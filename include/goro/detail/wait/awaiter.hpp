@@ -33,6 +33,21 @@ class basic_awaiter : protected continuation {
   }
 
  protected:
+  [[gnu::cold]] static void describe(continuation& rest, target_sink add, void* context) {
+    static_cast<basic_awaiter&>(rest).self().cases().each([&]<class Op>(Op& op, std::size_t) {
+      wait_target target{.what = Op::waits_for, .destroyed = op.orphaned};
+      op.describe(target);
+      add(context, target);
+    });
+  }
+
+  static constexpr const char* title() noexcept {
+    return decltype(std::declval<Derived&>().cases())::waits_for;
+  }
+
+  template <auto Run, auto Rouse>
+  static constexpr continuation_kind parked{Run, Rouse, describe, title()};
+
   /// True if the wait is over.
   GORO_STEP bool attempt(thread_state& thread) noexcept {
     g_list woken;
@@ -41,7 +56,7 @@ class basic_awaiter : protected continuation {
     if (decided) {
       self().decide(decided);
     } else {
-      suspend(thread, step::park_shared, kind_of<withdraw, rouse_shared>);
+      suspend(thread, step::park_shared, parked<withdraw, rouse_shared>);
     }
     return static_cast<bool>(decided);
   }
@@ -131,7 +146,7 @@ class operation_awaiter : public basic_awaiter<operation_awaiter<Op>, Op::timed>
         g.claim.store(claim_bit::parked, relaxed);  // The unlock releases it to the waker.
         enlist(op_, g, true);
         guard.keep_until_parked(thread);
-        this->suspend(thread, step::park, kind_of<(Op::retries ? retry_if_told : nullptr), rouse>);
+        this->suspend(thread, step::park, base::template parked<(Op::retries ? retry_if_told : nullptr), rouse>);
         return false;
       }
     }

@@ -211,6 +211,7 @@ class fixed_cases {
   static constexpr bool timed = (Ops::timed || ...);
   static constexpr bool is_join = !Select && (Ops::is_join && ...);
   static constexpr bool has_otherwise = Otherwise;
+  static constexpr const char* waits_for = sizeof...(Ops) == 1 ? std::array{Ops::waits_for...}[0] : "a select";
 
   explicit fixed_cases(Ops&... ops) noexcept : ops_(ops...) {}
 

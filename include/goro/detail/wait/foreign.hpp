@@ -40,6 +40,11 @@ struct proxy_state {
   bool resumed = false;
 };
 
+struct proxy_wait : join_wait {
+  static constexpr const char* waits_for = "another library";
+  using join_wait::join_wait;
+};
+
 struct proxy {
   struct promise_type : pool::allocated {
     explicit promise_type(proxy_state& of) noexcept : state(of) {}
@@ -119,7 +124,7 @@ class foreign_awaiter {
 
   decltype(awaiter_of(std::declval<X>())) inner_;
   proxy_state state_;
-  owning_awaiter<join_wait> parking_{state_.pending};
+  owning_awaiter<proxy_wait> parking_{state_.pending};
   std::optional<foreign_wait> outstanding_;
 };
 

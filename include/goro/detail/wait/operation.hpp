@@ -7,6 +7,7 @@
 //   enlist()        Under the lock, after a failed poll: joins the object's queue.
 //   delist(woken)   Under the lock: leaves the queue, unless a waker has taken it out.
 //   result()        What the `co_await` gives, once it has taken effect.
+//   describe(to)    With no lock held: what a dump should know besides `waits_for`.
 //
 // A waker either carries the operation out for it, or tells it to `retry`.
 #pragma once
@@ -16,6 +17,8 @@
 namespace goro::detail {
 
 struct operation : waiter {
+  /// What follows "waiting for" in a dump.
+  static constexpr const char* waits_for = "an event";
   /// It has a `deadline()`, read under the lock, at which it must be polled again.
   static constexpr bool timed = false;
   /// It may be told to `retry`, and is then sure to be polled, even if it has been cancelled.
@@ -34,6 +37,7 @@ struct operation : waiter {
 
   static bool ready() noexcept { return true; }
   static void result() noexcept {}
+  static void describe(wait_target&) noexcept {}
 };
 
 template <class Op>
