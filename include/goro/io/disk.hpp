@@ -10,7 +10,6 @@ namespace goro::detail {
 /// It needs no lock: only its P's holder completes it, and so not before the goroutine has parked.
 class ring_call : public operation {
  public:
-  static constexpr const char* waits_for = "a file";
   static constexpr bool is_join = true;
   static constexpr const char* waits_for = "the disk";
 
