@@ -1,6 +1,7 @@
 # Each needs another library, and is left out without it.
 wanted = get_option('tests').enabled()
 embed_libraries = {
+  'embed/curl_multi.cpp': dependency('libcurl', include_type: 'system', required: wanted),
   'embed/libuv_loop.cpp': dependency('libuv', include_type: 'system', required: wanted),
 }
 # Beast is slow to compile, so the sanitizers get Asio from test/runtime/asio_test.cpp alone.
