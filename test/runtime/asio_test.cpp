@@ -5,7 +5,6 @@
 
 #include <goro/asio.hpp>
 
-#include <asio/co_spawn.hpp>
 #include <asio/io_context.hpp>
 #include <asio/local/connect_pair.hpp>
 #include <asio/local/stream_protocol.hpp>
@@ -45,9 +44,11 @@ auto operation(const Token& token, Start start) {
   return asio::async_initiate<const Token&, Signature>(start, token);
 }
 
-asio::awaitable<int> halve(int n) {
-  if (n % 2 != 0) throw std::range_error("odd");
-  co_return n / 2;
+/// It completes as `co_spawn` does.
+goro::task<int> halve(int n) {
+  return operation<void(std::exception_ptr, int)>(use_task, [n](auto handler) {
+    handler(n % 2 == 0 ? nullptr : std::make_exception_ptr(std::range_error("odd")), n / 2);
+  });
 }
 
 }  // namespace
@@ -66,8 +67,8 @@ TEST_CASE("Asio operations give their counts, values, errors and exceptions") {
     asio::steady_timer timer(host.io, 1ms);
     EXPECT(co_await timer.async_wait(use_task));
     co_await asio::post(host.io, use_task);
-    EXPECT_EQ(co_await asio::co_spawn(host.io, halve(8), use_task), 4);
-    EXPECT_THROWS(std::range_error, "odd", co_await asio::co_spawn(host.io, halve(3), use_task));
+    EXPECT_EQ(co_await halve(8), 4);
+    EXPECT_THROWS(std::range_error, "odd", co_await halve(3));
 
     const auto two_values = [](auto handler) { handler(asio::error_code(), 1, 'b'); };
     const auto pair = co_await operation<void(asio::error_code, int, char)>(use_task, two_values);
