@@ -43,7 +43,8 @@ class ring_call : public operation {
 };
 
 /// Each of these gives a count or a negated errno.
-inline task<int> perform_on_pool(io_request request) {
+GORO_ON_DEMAND
+task<int> perform_on_pool(io_request request) {
   const auto call = [&request] {
     int result = 0;
     do result = perform(request);
@@ -57,7 +58,8 @@ inline task<int> perform_on_pool(io_request request) {
   }
 }
 
-inline task<int> perform_on_disk(io_request request) {
+GORO_ON_DEMAND
+task<int> perform_on_disk(io_request request) {
   ring_call call(request);
   const int result = co_await call;
   // There is no ring, or it cannot wait for this file, or the thread that submitted has ended.

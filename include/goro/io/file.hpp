@@ -22,7 +22,8 @@ struct path_text {
 };
 
 /// O_NONBLOCK keeps a FIFO or a lease from holding the call up, out of reach of cancellation.
-inline task<result<shared<open_file>>> open_path(std::string path, int flags, mode_t permissions) {
+GORO_ON_DEMAND
+task<result<shared<open_file>>> open_path(std::string path, int flags, mode_t permissions) {
   if (path.find('\0') != std::string::npos) co_return std::errc::invalid_argument;
   io_request request;
   request.kind = io_kind::open;
@@ -59,12 +60,14 @@ class file {
   };
 
   /// A new file gets `permissions`, less the umask. Opening a FIFO to write waits for a reader.
+  GORO_ON_DEMAND
   static task<result<file>> open(detail::path_text path, mode how = mode::read,
                                  mode_t permissions = 0666) {
     return open(std::move(path), static_cast<int>(how), permissions);
   }
 
   /// The same with the flags of open(2).
+  GORO_ON_DEMAND
   static task<result<file>> open(detail::path_text path, int flags, mode_t permissions = 0666) {
     auto state = co_await detail::open_path(std::move(path.text), flags, permissions);
     if (!state) co_return state.error();
@@ -111,8 +114,10 @@ class file {
   }
 
   /// Waits until what has been written is on the disk.
+  GORO_ON_DEMAND
   task<result<>> sync() const { return sync_file(state()); }
 
+  GORO_ON_DEMAND
   task<result<std::uint64_t>> size() const { return size_of(state()); }
 
   /// For a terminal or a pipe, these wait as a socket's do. A regular file is always ready.
@@ -142,6 +147,7 @@ class file {
     return valid ? static_cast<std::int64_t>(offset) : detail::current_position - 1;
   }
 
+  GORO_ON_DEMAND
   task<io_result> write_all(std::span<const std::byte> bytes, std::int64_t offset) const {
     return detail::open_file::transfer<io_result>(
         state(), detail::io_kind::write, {const_cast<std::byte*>(bytes.data()), bytes.size()},
@@ -153,6 +159,7 @@ class file {
     return detail::open_file::transfer<Result>(state(), detail::io_kind::read, room, offset);
   }
 
+  GORO_ON_DEMAND
   static task<result<>> sync_file(handle target) {
     const detail::open_file::pin open(*target);
     if (!open) co_return errc::closed;
@@ -165,6 +172,7 @@ class file {
   }
 
   /// An open file's inode is in memory, so there is nothing to wait for.
+  GORO_ON_DEMAND
   static task<result<std::uint64_t>> size_of(handle target) {
     const detail::open_file::pin open(*target);
     if (!open) co_return errc::closed;
@@ -178,7 +186,8 @@ class file {
 
 /// Reads to the end, whatever size the file claims. One of more than `limit` bytes gives
 /// `std::errc::file_too_large`.
-inline task<result<std::string>> read_file(detail::path_text path, std::size_t limit = SIZE_MAX) {
+GORO_ON_DEMAND
+task<result<std::string>> read_file(detail::path_text path, std::size_t limit = SIZE_MAX) {
   const result<file> source = co_await file::open(std::move(path));
   if (!source) co_return source.error();
   const result<std::uint64_t> claimed = co_await source->size();
@@ -197,8 +206,8 @@ inline task<result<std::string>> read_file(detail::path_text path, std::size_t l
 
 namespace detail {
 
-inline task<result<>> write_path(path_text path, std::span<const std::byte> bytes,
-                                 mode_t permissions) {
+GORO_ON_DEMAND
+task<result<>> write_path(path_text path, std::span<const std::byte> bytes, mode_t permissions) {
   const result<file> sink = co_await file::open(std::move(path), file::mode::write, permissions);
   if (!sink) co_return sink.error();
   const io_result written = co_await sink->write(bytes);

@@ -183,6 +183,7 @@ class open_file : public pool::allocated, public counted {
     return 0;
   }
 
+  GORO_ON_DEMAND
   [[nodiscard]] task<int> perform_slowly(const io_request& request) const {
     const bool positioned = request.offset != current_position;
     if (poller_) return positioned ? perform_on_pool(request) : perform_when_ready(request);
@@ -192,6 +193,7 @@ class open_file : public pool::allocated, public counted {
 
   /// A ring cannot be trusted with the position: it does not lock it, and does not advance it after
   /// a write that an error cut short.
+  GORO_ON_DEMAND
   [[nodiscard]] task<int> perform_at_position(io_request request) const {
     request.offset = lseek(fd, 0, SEEK_CUR);
     if (request.offset == current_position) co_return co_await perform_on_pool(request);
@@ -200,6 +202,7 @@ class open_file : public pool::allocated, public counted {
     co_return result;
   }
 
+  GORO_ON_DEMAND
   [[nodiscard]] task<int> perform_when_ready(io_request request) const {
     if (request.kind == io_kind::write) request.kind = io_kind::write_pipe;
     for (;;) {

@@ -91,7 +91,8 @@ struct lookup : blocking_job, counted {
   counter running{1};
 };
 
-inline task<address_list> resolve_host(std::string host, net::resolver ask) {
+GORO_ON_DEMAND
+task<address_list> resolve_host(std::string host, net::resolver ask) {
   if (!is_plausible_host(host)) co_return errc::invalid_host;
   if (looks_numeric(host)) {
     const result<net::address> one = net::address::from_numbers(host, 0);
@@ -113,7 +114,8 @@ inline task<address_list> resolve_host(std::string host, net::resolver ask) {
 }
 
 /// The addresses to try for "host:port". No host means this one.
-inline task<address_list> resolve_peer(std::string peer, net::resolver ask) {
+GORO_ON_DEMAND
+task<address_list> resolve_peer(std::string peer, net::resolver ask) {
   const auto parts = split_address(peer);
   if (!parts) co_return parts.error();
   std::string host(parts->host.empty() ? "127.0.0.1" : parts->host);
@@ -153,8 +155,8 @@ namespace net {
 
 /// Gives at least one address of a host, each with port 0. Lookups run side by side, and neither
 /// cancellation nor the end of the runtime waits for one. A numeric host is only parsed.
-inline task<result<std::vector<address>>> resolve(std::string_view name,
-                                                  resolver ask = system_resolver) {
+GORO_ON_DEMAND
+task<result<std::vector<address>>> resolve(std::string_view name, resolver ask = system_resolver) {
   return detail::resolve_host(std::string(name), ask);
 }
 

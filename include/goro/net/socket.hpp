@@ -65,7 +65,8 @@ net::address address_of(descriptor& socket, Query query) noexcept {
 }
 
 /// Connects a stream socket. It is closed, and so takes no effect, if the wait is cancelled.
-inline task<result<>> connect(shared<descriptor> socket, const sockaddr* peer, socklen_t size) {
+GORO_ON_DEMAND
+task<result<>> connect(shared<descriptor> socket, const sockaddr* peer, socklen_t size) {
   for (;;) {
     if (const std::error_code ended = scope_error()) co_return ended;
     if (::connect(socket->number(), peer, size) == 0) co_return {};

@@ -91,7 +91,8 @@ inline result<tcp_listener> listen(std::string_view where) {
 
 namespace detail {
 
-inline task<result<net::tcp_stream>> dial_one(net::address peer, nanos patience) {
+GORO_ON_DEMAND
+task<result<net::tcp_stream>> dial_one(net::address peer, nanos patience) {
   result<unique_fd> fd = open_socket(peer.native()->sa_family, SOCK_STREAM);
   if (!fd) co_return fd.error();
   set_option(fd->get(), IPPROTO_TCP, TCP_NODELAY, 1);
@@ -116,7 +117,8 @@ inline nanos patience_with_address(std::size_t others) noexcept {
   return std::max(share, millisecond);
 }
 
-inline task<result<net::tcp_stream>> dial_text(std::string peer, net::resolver ask) {
+GORO_ON_DEMAND
+task<result<net::tcp_stream>> dial_text(std::string peer, net::resolver ask) {
   const address_list found = co_await resolve_peer(std::move(peer), ask);
   if (!found) co_return found.error();
   std::error_code first_failure;
@@ -134,14 +136,14 @@ inline task<result<net::tcp_stream>> dial_text(std::string peer, net::resolver a
 namespace net {
 
 /// Connects. A cancelled dial leaves no connection open.
-inline task<result<tcp_stream>> dial(const address& peer) {
-  return detail::dial_one(peer, detail::never);
-}
+GORO_ON_DEMAND
+task<result<tcp_stream>> dial(const address& peer) { return detail::dial_one(peer, detail::never); }
 
 /// Connects to each of the host's addresses in turn, and gives the first one's error if none
 /// accepts. All but the last get five seconds, or their share of the time to a deadline. No host
 /// means this one.
-inline task<result<tcp_stream>> dial(std::string_view peer, resolver ask = system_resolver) {
+GORO_ON_DEMAND
+task<result<tcp_stream>> dial(std::string_view peer, resolver ask = system_resolver) {
   return detail::dial_text(std::string(peer), ask);
 }
 

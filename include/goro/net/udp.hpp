@@ -134,7 +134,8 @@ inline result<udp_socket> listen_udp(std::string_view where) {
 
 namespace detail {
 
-inline task<result<net::udp_socket>> dial_udp_text(std::string peer, net::resolver ask) {
+GORO_ON_DEMAND
+task<result<net::udp_socket>> dial_udp_text(std::string peer, net::resolver ask) {
   const address_list found = co_await resolve_peer(std::move(peer), ask);
   if (!found) co_return found.error();
   std::error_code failure;
@@ -153,7 +154,8 @@ inline task<result<net::udp_socket>> dial_udp_text(std::string peer, net::resolv
 namespace net {
 
 /// A socket that is connected to the first of the host's addresses to which there is a route.
-inline task<result<udp_socket>> dial_udp(std::string_view peer, resolver ask = system_resolver) {
+GORO_ON_DEMAND
+task<result<udp_socket>> dial_udp(std::string_view peer, resolver ask = system_resolver) {
   return detail::dial_udp_text(std::string(peer), ask);
 }
 

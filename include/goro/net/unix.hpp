@@ -109,7 +109,8 @@ inline result<unix_listener> listen_unix(std::string_view path) {
 
 namespace detail {
 
-inline task<result<net::unix_stream>> dial_path(result<unix_address> peer) {
+GORO_ON_DEMAND
+task<result<net::unix_stream>> dial_path(result<unix_address> peer) {
   if (!peer) co_return peer.error();
   result<unique_fd> fd = open_socket(AF_UNIX, SOCK_STREAM);
   if (!fd) co_return fd.error();
@@ -124,7 +125,8 @@ inline task<result<net::unix_stream>> dial_path(result<unix_address> peer) {
 namespace net {
 
 /// Connects, and waits if the listener's queue is full.
-inline task<result<unix_stream>> dial_unix(std::string_view path) {
+GORO_ON_DEMAND
+task<result<unix_stream>> dial_unix(std::string_view path) {
   return detail::dial_path(detail::unix_address::parse(path));
 }
 

@@ -180,7 +180,8 @@ auto select(Cases&&... cases) {
 }
 
 /// Waits for ever, or until it is cancelled.
-inline auto select() { return detail::select_from<false>(std::vector<detail::otherwise_case>()); }
+GORO_ON_DEMAND
+auto select() { return detail::select_from<false>(std::vector<detail::otherwise_case>()); }
 
 /// Over a range of cases of one type, gives a `selected`. A named vector or array is used in
 /// place, and its receive cases can be used again.
