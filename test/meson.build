@@ -15,6 +15,9 @@ test_files = [
   'sync/select_test.cpp',
   'sync/time_test.cpp',
   'task/task_test.cpp',
+  'testing/corpus_test.cpp',
+  'testing/property_test.cpp',
+  'testing/simulate_test.cpp',
 ]
 
 # These run once on each backend.

@@ -16,6 +16,7 @@
 #include <goro/io/copy.hpp>
 #include <goro/io/file.hpp>
 #include <goro/io/foreign.hpp>
+#include <goro/io/memory_stream.hpp>
 #include <goro/io/pipe.hpp>
 #include <goro/io/signal.hpp>
 #include <goro/net/tcp.hpp>
@@ -48,6 +49,7 @@
 #include <goro/task/go.hpp>
 #include <goro/task/task.hpp>
 #include <goro/task/yield.hpp>
+#include <goro/testing/simulate.hpp>
 
 #include <fmt/core.h>
 

@@ -306,6 +306,7 @@ class descriptor : public pool::allocated, public counted {
 
 inline shared<descriptor> share_descriptor(unique_fd fd,
                                            descriptor::role use = descriptor::role::other) {
+  refuse_real_io();
   return shared<descriptor>(new descriptor(std::move(fd), use));
 }
 

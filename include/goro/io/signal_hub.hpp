@@ -23,6 +23,7 @@ inline constexpr int last_signal = 64;
 inline int lowest_signal(signal_mask mask) noexcept { return std::countr_zero(mask) + 1; }
 
 inline signal_mask mask_of_catchable(int signal) {
+  refuse_real_io();
   struct sigaction current{};
   if (signal < 1 || signal > last_signal || sigaction(signal, nullptr, &current) != 0) {
     throw_panic("goro: that is not the number of a signal that a program can use");

@@ -33,6 +33,7 @@ using resolver = result<std::vector<address>> (*)(const std::string& name);
 
 /// Asks getaddrinfo, whose EAI_ code is the error's `value()`.
 inline result<std::vector<address>> system_resolver(const std::string& name) {
+  detail::refuse_real_io();
   addrinfo wanted{};
   wanted.ai_socktype = SOCK_STREAM;
   addrinfo* first = nullptr;

@@ -8,7 +8,8 @@
 
 namespace goro::detail {
 
-inline result<unique_fd> open_socket(int family, int type) noexcept {
+inline result<unique_fd> open_socket(int family, int type) {
+  refuse_real_io();
   unique_fd fd(::socket(family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
   if (!fd) return os_error();
   return fd;
@@ -26,7 +27,7 @@ inline int socket_option(int fd, int name) noexcept {
 }
 
 /// The IPv6 wildcard takes IPv4 too, whatever the system's default.
-inline result<unique_fd> open_bound_socket(const net::address& where, int type) noexcept {
+inline result<unique_fd> open_bound_socket(const net::address& where, int type) {
   result<unique_fd> socket = open_socket(where.native()->sa_family, type);
   if (!socket) return socket;
   const int fd = socket->get();

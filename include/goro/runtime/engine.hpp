@@ -47,7 +47,7 @@ inline int resize(scheduler& host, int procs) {
   const std::lock_guard guard(host.hand_off_lock);
   const int before = host.procs;
   const visit running(host);
-  if (!running) return before;
+  if (!running || host.simulated_by) return before;
   const defer publish([&] {
     host.procs = std::min(procs, static_cast<int>(host.processors().size()));
     if (before == 0) return;
@@ -73,11 +73,17 @@ struct grave {
 };
 GORO_SHARED inline constinit atomic<grave*> the_newest_grave{nullptr};
 
+inline void bury(std::unique_ptr<grave> remains) noexcept {
+  grave* const kept = remains.release();
+  kept->older = the_newest_grave.exchange(kept);
+}
+
 class engine {
  public:
   explicit engine(options chosen)
       : remains_(new grave{std::make_shared<scheduler>(complete(std::move(chosen)))}),
         host_(*remains_->host) {
+    if (is_simulating()) throw_panic("goro: a real runtime cannot be started in a simulation");
     enable_heavy_barrier();
     if (std::string path = environment("GORO_TRACE"); !path.empty() && !the_recorder.is_on()) {
       trace_.emplace(std::move(path));
@@ -138,8 +144,7 @@ class engine {
       timers_left = timers_left || !p->timers.empty();
     }
     if (threads_ended && !timers_left && host_.count_goroutines() == 0) return;
-    grave* const kept = remains_.release();
-    kept->older = the_newest_grave.exchange(kept);
+    bury(std::move(remains_));
   }
 
   /// Each P's holder drains its reactor. One that does not get to it in time has its P taken.

@@ -12,7 +12,10 @@ class semaphore {
     std::int64_t count = 0;
 
     explicit operator bool() const noexcept { return owner != nullptr; }
-    void release() const { owner->release(count); }
+    void release() const noexcept {
+      if (owner->give_back(count)) [[likely]] return;
+      detail::report_bug("released more semaphore permits than were held: a guard releases its own");
+    }
   };
 
  public:

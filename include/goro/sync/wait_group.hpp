@@ -21,7 +21,7 @@ class wait_group {
   wait_group& operator=(const wait_group&) = delete;
   ~wait_group() {
     if (!count_.is_zero()) {
-      detail::fatal("a wait_group was destroyed with its count above zero: co_await wait() first");
+      detail::report_bug("a wait_group was destroyed with its count above zero: co_await wait() first");
     }
   }
 
@@ -53,7 +53,10 @@ class wait_group {
 
     [[nodiscard]] auto finish() const noexcept {
       detached::finish();
-      return [owner = group] { owner->done(); };
+      return [owner = group] {
+        if (owner->count_.add(-1)) [[likely]] return;
+        detail::report_bug("negative wait_group counter: wait_group::go calls done() by itself");
+      };
     }
 
     wait_group* group;

@@ -3,6 +3,7 @@
 
 #include <goro/base/config.hpp>
 
+#include <atomic>
 #include <chrono>
 #include <cstdint>
 #include <ctime>
@@ -23,12 +24,51 @@ inline nanos read_clock(clockid_t id) noexcept {
   return time.tv_sec * second + time.tv_nsec;
 }
 
-inline nanos now() noexcept { return read_clock(CLOCK_MONOTONIC); }
+/// While one lives, its thread's time is simulated, and moves only when it is told to.
+class virtual_clock {
+ public:
+  virtual_clock() noexcept {
+    time_ = start;
+    count_.fetch_add(1, std::memory_order_relaxed);
+  }
+  virtual_clock(const virtual_clock&) = delete;
+  virtual_clock& operator=(const virtual_clock&) = delete;
+  ~virtual_clock() {
+    time_ = 0;
+    count_.fetch_sub(1, std::memory_order_relaxed);
+  }
+
+  static void advance_to(nanos time) noexcept { time_ = time; }
+
+  /// The calling thread's virtual time, or 0. A process with no simulation pays one plain load.
+  static nanos read() noexcept {
+    if (count_.load(std::memory_order_relaxed) == 0) [[likely]]
+      return 0;
+    return read_own();
+  }
+
+ private:
+  static constexpr nanos start = second * 24 * 60 * 60;
+
+  /// A call, so that no coroutine keeps the thread-local's address across a suspension.
+  [[gnu::cold, gnu::noinline]] static nanos read_own() noexcept { return time_; }
+
+  GORO_SHARED static inline constinit std::atomic<int> count_{0};
+  GORO_SHARED static inline constinit thread_local nanos time_ = 0;
+};
+
+inline bool is_simulating() noexcept { return virtual_clock::read() != 0; }
+
+inline nanos now() noexcept {
+  const nanos simulated = virtual_clock::read();
+  return simulated != 0 ? simulated : read_clock(CLOCK_MONOTONIC);
+}
 
 /// `now() >= deadline`. Most deadlines are far off, and the coarse clock, which lags by a few
 /// kernel ticks, says so at a fifth of the price.
 inline bool has_passed(nanos deadline) noexcept {
-  if (deadline == never || deadline > read_clock(CLOCK_MONOTONIC_COARSE) + second) return false;
+  if (deadline == never) return false;
+  if (!is_simulating() && deadline > read_clock(CLOCK_MONOTONIC_COARSE) + second) return false;
   return now() >= deadline;
 }
 

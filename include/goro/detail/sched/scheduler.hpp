@@ -14,6 +14,7 @@
 #include <goro/detail/sched/global_queue.hpp>
 #include <goro/detail/sched/machine.hpp>
 #include <goro/detail/sched/processor.hpp>
+#include <goro/detail/sched/referee.hpp>
 
 #include <span>
 #include <vector>
@@ -94,6 +95,7 @@ struct scheduler : g_owner, std::enable_shared_from_this<scheduler> {
   std::mutex halt_lock;
   cancel_scope ended_scope{nullptr};  ///< Once it is cancelled, every goroutine is put in it.
 
+  hint<referee*> simulated_by;
   thread_allowance threads;
   blocking_pool blocking{threads};
   machine_queue spares;
@@ -124,6 +126,20 @@ inline scheduler& current_scheduler(const char* complaint, thread_state& thread 
   if (!thread.sched) [[unlikely]]
     throw_panic(complaint);
   return *thread.sched;
+}
+
+/// For the calling thread's simulation, if it is in one.
+inline referee* current_referee() noexcept {
+  const scheduler* const host = is_simulating() ? this_thread().sched : nullptr;
+  return host ? static_cast<referee*>(host->simulated_by) : nullptr;
+}
+
+/// For a bug in the program, found where nothing can be thrown. It returns only in a simulation,
+/// which then fails before any other goroutine has run.
+[[gnu::cold, gnu::noinline]] inline void report_bug(const char* message) noexcept {
+  referee* const simulation = current_referee();
+  if (!simulation) fatal(message);
+  simulation->note_bug(message);
 }
 
 inline void count_start(scheduler& host, processor* p) noexcept {

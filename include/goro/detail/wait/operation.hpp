@@ -104,6 +104,9 @@ bool try_operation(Op& op) {
 /// Waits for an untimed operation by putting the calling thread to sleep.
 template <class Op>
 decltype(auto) wait_on_thread(Op&& op, const char* complaint_in_goroutine) {
+  if (is_simulating()) {
+    throw_panic("goro: a simulation has one thread, which cannot sleep: wait with co_await");
+  }
   if (this_thread().current) throw_panic(complaint_in_goroutine);
   fork_guard::check();
   thread_goroutine self;
