@@ -16,7 +16,8 @@
 #include <asio/dispatch.hpp>
 #include <asio/error.hpp>
 #include <asio/post.hpp>
-#if __has_include(<asio/cancellation_signal.hpp>)
+#include <asio/version.hpp>
+#if ASIO_VERSION >= 101900
 #include <asio/cancellation_signal.hpp>
 #define GORO_ASIO_CANCELS 1
 #endif
@@ -27,7 +28,8 @@
 #include <boost/asio/dispatch.hpp>
 #include <boost/asio/error.hpp>
 #include <boost/asio/post.hpp>
-#if __has_include(<boost/asio/cancellation_signal.hpp>)
+#include <boost/asio/version.hpp>
+#if BOOST_ASIO_VERSION >= 101900
 #include <boost/asio/cancellation_signal.hpp>
 #define GORO_ASIO_CANCELS 1
 #endif
@@ -163,12 +165,31 @@ struct handler : ticket<State> {
 template <class Executor>
 inline constexpr bool is_known = !std::is_same_v<Executor, std::monostate>;
 
-template <class Named, class Initiation>
-auto choose_executor(const Named& named, [[maybe_unused]] const Initiation& initiation) {
-  if constexpr (!is_known<Named> && requires { initiation.get_executor(); }) {
+inline std::monostate executor_behind() noexcept { return {}; }
+
+/// Beast's initiations have no executor, but their first argument points to the stream, or to a
+/// WebSocket's state.
+template <class First, class... Rest>
+auto executor_behind([[maybe_unused]] const First& first, const Rest&...) {
+  if constexpr (requires { first->get_executor(); }) {
+    return first->get_executor();
+  } else if constexpr (requires { first->stream().get_executor(); }) {
+    return first->stream().get_executor();
+  } else {
+    return executor_behind();
+  }
+}
+
+template <class Named, class Initiation, class... Given>
+auto choose_executor([[maybe_unused]] const Named& named,
+                     [[maybe_unused]] const Initiation& initiation,
+                     [[maybe_unused]] const Given&... given) {
+  if constexpr (is_known<Named>) {
+    return named;
+  } else if constexpr (requires { initiation.get_executor(); }) {
     return initiation.get_executor();
   } else {
-    return named;
+    return executor_behind(given...);
   }
 }
 
@@ -250,7 +271,8 @@ class GORO_ASIO_NAMESPACE::async_result<goro::use_task_t<Executor>, R(Args...)> 
   template <class Initiation, class... Given>
   static return_type initiate(Initiation&& initiation, const goro::use_task_t<Executor>& token,
                               Given&&... given) {
-    auto executor = goro::detail::asio_bridge::choose_executor(token.executor, initiation);
+    auto executor =
+        goro::detail::asio_bridge::choose_executor(token.executor, initiation, given...);
     return completion::run(std::move(executor), std::forward<Initiation>(initiation),
                            std::forward<Given>(given)...);
   }

@@ -117,6 +117,20 @@ TEST_CASE("Asio reads that race their timeouts lose no byte") {
   });
 }
 
+TEST_CASE(
+    "an operation that names its I/O object only as an argument, as Beast's do, is cancelled") {
+  loop host;
+  test::run_on_1([&]() -> goro::task<> {
+    asio::steady_timer timer(asio::make_strand(host.io), 1h);
+    const auto start = [](auto handler, asio::steady_timer* on) {
+      on->async_wait(std::move(handler));
+    };
+    auto wait =
+        asio::async_initiate<decltype(use_task)&, void(asio::error_code)>(start, use_task, &timer);
+    EXPECT_EQ((co_await goro::timeout(1ms, std::move(wait))).error(), std::errc::timed_out);
+  });
+}
+
 TEST_CASE("shutdown cancels an Asio operation") {
   const test::watchdog guard;
   loop host;
