@@ -74,11 +74,11 @@ TEST_CASE("a dump gives each call of a chain, what it waits for, and where it wa
 TEST_CASE("a dump names the kind of each wait, and the line of each way to start a goroutine") {
   test::run_on_1([]() -> goro::task<> {
     const auto stop = goro::context().with_cancel();
-    const test::connection link = co_await test::connection::open();
+    const test::connection link = co_await test::connect();
     const goro::chan<int> in;
     goro::wait_group group;
     std::vector<std::string> starts;
-    group.go(test::echo, link.far);
+    group.go(test::echo, link.server);
     starts.push_back(line(-1));
     const auto handle = goro::spawn([&]() -> goro::task<> {
       starts.push_back(line(-1));
@@ -104,7 +104,7 @@ TEST_CASE("a dump names the kind of each wait, and the line of each way to start
     EXPECT_EQ(occurrences(text, "goro::"), 1);
     stop.cancel();
     in.close();
-    link.near.close();
+    link.client.close();
     co_await group.wait();
   });
 }

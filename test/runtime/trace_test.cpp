@@ -27,11 +27,11 @@ TEST_CASE("stats counts goroutines by state, and those in each queue") {
 
 TEST_CASE("stats counts I/O, threads, hand-offs, preemptions and steals") {
   test::run_on_1([]() -> goro::task<> {
-    const test::connection link = co_await test::connection::open();
+    const test::connection link = co_await test::connect();
     const std::uint64_t before = goro::stats().completions;
-    const auto server = goro::spawn(test::echo, link.far);
+    const auto server = goro::spawn(test::echo, link.server);
     co_await test::until([] { return goro::stats().submissions > goro::stats().completions; });
-    co_await test::check_echo(link.near);
+    co_await test::check_echo(link.client);
     EXPECT(goro::stats().completions > before);
     EXPECT_EQ(co_await goro::blocking([] { return goro::stats().blocking_threads; }), 1);
 

@@ -132,7 +132,7 @@ TEST_CASE("sockets whose requests a stuck thread submitted are still served") {
   const int procs = GENERATE(1, 4);
   const bool spinning = GENERATE(true, false);
   test::run({.procs = procs, .backend = backend}, [spinning]() -> goro::task<> {
-    const auto [near, far] = co_await test::connection::open();
+    const auto [near, far] = co_await test::connect();
     goro::go(test::echo, far);
     co_await test::check_echo(near);  // The echo's next read is now this thread's.
 
@@ -382,7 +382,7 @@ TEST_CASE("spare threads are reused, and retire without failing their requests")
   test::run_on_1([]() -> goro::task<> {
     std::vector<test::connection> connections;
     for (int round = 0; round < 20; ++round) {
-      connections.push_back(co_await test::connection::open());
+      connections.push_back(co_await test::connect());
       goro::go(test::echo, connections.back().far);
       co_await goro::sleep(100us);  // This thread submits the echo's read, and then loses its P.
       co_await threads_used_by(4, nap);
@@ -394,7 +394,7 @@ TEST_CASE("spare threads are reused, and retire without failing their requests")
     co_await test::check_quiet();
     std::array<char, 1> reply{};
     EXPECT(co_await connections.front().near.read_exact(reply));
-    for (const test::connection& each : connections) co_await test::check_echo(each.near);
+    for (const test::connection& each : connections) co_await test::check_echo(each.client);
   });
 }
 

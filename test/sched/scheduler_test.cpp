@@ -292,7 +292,7 @@ TEST_CASE("an idle runtime makes no wake-ups") {
   const goro::backend backend = GENERATE(goro::backend::automatic, goro::backend::epoll);
   test::run({.procs = 16, .backend = backend}, []() -> goro::task<> {
     const goro::chan<> silent;
-    const auto [near, far] = co_await test::connection::open();
+    const auto [near, far] = co_await test::connect();
     goro::go(test::echo, far);
     for (int n = 0; n < 500; ++n) {
       goro::go([]() -> goro::task<> { co_await goro::sleep(1h); });

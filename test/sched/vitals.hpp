@@ -1,23 +1,11 @@
 // Checks that a runtime is serving everything that it should, and doing nothing else.
 #pragma once
 
+#include "io/helpers.hpp"
 #include "sched/process.hpp"
 #include "support.hpp"
 
 namespace test {
-
-/// Both ends of a loopback connection.
-struct connection {
-  goro::net::tcp_stream near, far;
-
-  static goro::task<connection> open() {
-    const auto listener = goro::net::listen("127.0.0.1:0").value();
-    const std::string address = listener.local_address().to_string();
-    auto dialled = co_await goro::net::dial(address);
-    auto accepted = co_await listener.accept();
-    co_return connection{*dialled, *accepted};
-  }
-};
 
 inline goro::task<> echo(goro::net::tcp_stream stream) {
   std::array<char, 1> byte{};
@@ -37,7 +25,7 @@ inline goro::task<> check_echo(goro::net::tcp_stream stream) {
 
 /// Returns once timers, sockets, new goroutines and wake-ups from outside have all been served.
 inline goro::task<> check_vitals() {
-  const auto [near, far] = co_await connection::open();
+  const auto [near, far] = co_await connect();
   goro::wait_group server;
   server.go(echo, far);
   const goro::ticker ticker(1ms);

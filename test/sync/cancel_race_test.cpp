@@ -169,7 +169,7 @@ struct locking : kind {
 /// A reader is held throughout, so only the writers' giving up lets the patient reader in.
 struct reading_behind_writers : kind {
   task<> wait(int waiter) {
-    if (waiter == 0) {
+    if (waiter == 0) {  // NOLINT(bugprone-branch-clone): it does not look inside co_await
       co_await rw.with_lock_shared(count_effect());
     } else {
       co_await rw.with_lock(count_effect());

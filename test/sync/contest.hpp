@@ -84,6 +84,13 @@ inline task<> supply_until(goro::context over, contest& game) {
   }
 }
 
+inline bool is_explained(std::error_code error, const goro::context& own, bool cancels,
+                         bool expires, bool closes) {
+  if (error == std::errc::timed_out) return expires && own.err();
+  if (error == std::errc::operation_canceled) return (cancels || closes) && own.err();
+  return !error || (closes && error == goro::errc::closed);
+}
+
 /// Gives how many of the limited waits were cut short.
 inline task<int> play(contest& game, int round) {
   const bool cancels = round % 4 == 0 || round % 4 == 3, expires = round % 2 == 1,
@@ -109,13 +116,7 @@ inline task<int> play(contest& game, int round) {
         error = co_await game.wait(role, own, round / 4 % 2 == 0);
       } catch (const goro::closed_channel&) {  // NOLINT(bugprone-empty-catch): `error` says so
       }
-      if (error == std::errc::timed_out) {
-        EXPECT(expires && own.err());
-      } else if (error == std::errc::operation_canceled) {
-        EXPECT((cancels || closes) && own.err());
-      } else {
-        EXPECT(!error || (closes && error == goro::errc::closed));
-      }
+      EXPECT(is_explained(error, own, cancels, expires, closes));
       ++(error ? cut_short : succeeded);
       if (!error && role != 0) suppliers.go(supply_until, over, std::ref(game));
     }

@@ -16,6 +16,7 @@ goro::task<> everyone_else_ends() {
   return test::until([] { return goro::num_goroutines() == 1; });
 }
 
+// NOLINTNEXTLINE(readability-non-const-parameter): the lambda writes through it
 goro::task<int> depth_of(int levels, int* unwound = nullptr) {
   if (levels == 0 && unwound) throw std::runtime_error("bottom");
   if (levels == 0) co_return 0;

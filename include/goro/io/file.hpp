@@ -16,7 +16,7 @@ namespace detail {
 struct path_text {
   template <class Path>
     requires std::constructible_from<std::string, const Path&>
-  path_text(const Path& path) : text(path) {}
+  path_text(const Path& path) : text(path) {}  // NOLINT(modernize-pass-by-value): any type
 
   std::string text;
 };

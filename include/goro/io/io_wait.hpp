@@ -168,7 +168,7 @@ template <class State>
 const shared<State>& not_moved_from(const shared<State>& state) {
   if (!state) [[unlikely]]
     throw_panic("goro: use of an I/O handle that was moved from");
-  return state;
+  return state;  // NOLINT(bugprone-return-const-ref-from-parameter): it is always a member
 }
 
 /// The error of the running goroutine's scope, if that has ended.

@@ -1,6 +1,8 @@
 // What a `file` handle refers to, and the transfers on it.
 //
-// A regular file is read inline while its data is in memory, and otherwise as disk.hpp says. Any
+// A regular file is read inline while its data is in memory, and otherwise as disk.hpp says. A small
+// write to the page cache is inline too: most file systems make a ring pass it to a kernel thread,
+// at ten times the cost. If it does block, the P is handed on as for any other call. Any
 // other kind is a stream, such as a terminal or a FIFO, whose descriptor may block and may be
 // shared with other processes. Its transfers wait for readiness, which can be cancelled, and then
 // take only what needs no waiting.
@@ -96,7 +98,7 @@ class open_file : public pool::allocated, public counted {
     std::error_code failure;
     while (count < enough && !failure && !(failure = scope_error())) {
       const io_request request = file->request_for(kind, bytes, offset, count);
-      int result = file->read_from_memory(request);
+      int result = request.inbound() ? file->read_from_memory(request) : file->write_to_memory(request);
       if (result <= 0) result = co_await file->perform_slowly(request);
       if (result > 0) {
         count += static_cast<std::size_t>(result);
@@ -117,7 +119,7 @@ class open_file : public pool::allocated, public counted {
  private:
   static constexpr std::uint32_t closed_bit = 1, one_pin = 2;
   static constexpr std::size_t largest_request = std::size_t{16} << 20;  ///< To notice a cancel.
-  static constexpr std::size_t largest_inline_read = std::size_t{256} << 10;
+  static constexpr std::size_t largest_inline = std::size_t{256} << 10;
 
   /// How to read what is in memory without the risk of waiting for a disk.
   enum class shortcut : std::uint8_t { no_wait_flag, plain_read, none };
@@ -132,6 +134,7 @@ class open_file : public pool::allocated, public counted {
       : fd(number),
         origin_(how),
         own_position_(how == origin::opened && (fcntl(fd, F_GETFL) & O_APPEND) == 0),
+        writes_to_cache_((fcntl(fd, F_GETFL) & (O_SYNC | O_DSYNC | O_DIRECT)) == 0),
         poller_(std::move(poller)) {}
 
   bool try_pin() noexcept {
@@ -171,8 +174,8 @@ class open_file : public pool::allocated, public counted {
 
   /// Only a count above zero means anything: some kernels give 0 short of the end.
   int read_from_memory(io_request request) noexcept {
-    if (poller_ || request.kind != io_kind::read || shortcut_ == shortcut::none) return 0;
-    if (request.size > largest_inline_read) return 0;
+    if (poller_ || shortcut_ == shortcut::none) return 0;
+    if (request.size > largest_inline) return 0;
     if (shortcut_ == shortcut::plain_read) return perform(request);
     const int result = perform_without_waiting(request);
     if (result != -EOPNOTSUPP) return result;
@@ -181,6 +184,10 @@ class open_file : public pool::allocated, public counted {
     const bool in_memory = fstatfs(fd, &system) == 0 && system.f_type == tmpfs;
     shortcut_ = in_memory ? shortcut::plain_read : shortcut::none;
     return 0;
+  }
+
+  [[nodiscard]] int write_to_memory(const io_request& request) const noexcept {
+    return !poller_ && writes_to_cache_ && request.size <= largest_inline ? perform(request) : 0;
   }
 
   GORO_ON_DEMAND
@@ -231,6 +238,7 @@ class open_file : public pool::allocated, public counted {
   atomic<std::uint32_t> pins_{one_pin};
   const origin origin_;
   const bool own_position_;  ///< Only this object moves it.
+  const bool writes_to_cache_;
   hint<shortcut> shortcut_ = shortcut::no_wait_flag;
   const shared<descriptor> poller_;  ///< Null unless it is a stream.
   mutex moving_, stream_reading_;

@@ -64,8 +64,10 @@ template <class Signature, class... Args>
 inline constexpr bool binds_directly = false;
 template <class R, class... Parameters, class... Args>
   requires(sizeof...(Parameters) == sizeof...(Args))  // NOLINT(misc-redundant-expression)
+// NOLINTBEGIN(misc-redundant-expression)
 inline constexpr bool binds_directly<std::function<R(Parameters...)>, Args...> =
     (needs_no_temporary<Parameters, Args> && ...);
+// NOLINTEND(misc-redundant-expression)
 
 /// Whether the call is sure to make no temporary that the task could refer to.
 template <class Fn, class... Args>

@@ -33,6 +33,7 @@ enum class outcome : std::uint8_t {
 struct waiter : list_node {
   waiter() = default;
   /// Only one that is not waiting is ever copied, so there is little to copy.
+  // NOLINTNEXTLINE(bugprone-copy-constructor-init)
   constexpr waiter(const waiter& other) noexcept : list_node(), handle(other.handle) {}
   waiter& operator=(const waiter& other) noexcept {  // NOLINT(*-self-assignment)
     handle = other.handle;

@@ -7,6 +7,7 @@
 #include <goro/detail/core/list.hpp>
 #include <goro/detail/core/thread_state.hpp>
 
+#include <algorithm>
 #include <list>
 #include <mutex>
 #include <thread>
@@ -79,10 +80,7 @@ class blocking_pool {
 
   [[nodiscard]] bool is_calling() noexcept {
     const std::lock_guard guard(lock_);
-    for (const runner& each : runners_) {
-      if (each.job) return true;
-    }
-    return false;
+    return std::any_of(runners_.begin(), runners_.end(), [](const runner& r) { return r.job; });
   }
 
   /// Whether a call has ended whose goroutine may have yet to be woken.
