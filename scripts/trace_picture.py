@@ -52,7 +52,9 @@ def draw(events: list[Event], start: float, end: float) -> Iterator[str]:
     for woken in events:
         if woken["ph"] == "f" and woken["ts"] <= end and (waker := wakes.get(woken["id"])):
             tail, head = x(waker["ts"]), x(woken["ts"])
-            top, bottom = y(waker) + BAR * (y(woken) >= y(waker)), y(woken) + BAR * (y(woken) <= y(waker))
+            top, bottom = y(waker) + BAR * (y(woken) >= y(waker)), y(woken) + BAR * (
+                y(woken) <= y(waker)
+            )
             bend = (top + bottom) / 2 + 24 * (top == bottom)
             path = f"M{tail} {top}Q{(tail + head) / 2:.1f} {bend} {head} {bottom}"
             yield f'<path d="{path}" fill="none" stroke="#333" marker-end="url(#tip)"/>'
@@ -66,7 +68,9 @@ def draw(events: list[Event], start: float, end: float) -> Iterator[str]:
 def main(arguments: list[str]) -> None:
     if len(arguments) not in (1, 3):
         sys.exit(__doc__)
-    events = [e for e in json.loads(Path(arguments[0]).read_bytes())["traceEvents"] if e["ph"] != "M"]
+    events = [
+        e for e in json.loads(Path(arguments[0]).read_bytes())["traceEvents"] if e["ph"] != "M"
+    ]
     times = [e["ts"] + e.get("dur", 0) for e in events] + [e["ts"] for e in events]
     start, end = map(float, arguments[1:] or (min(times, default=0), max(times, default=0)))
     if start >= end:

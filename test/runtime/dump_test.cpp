@@ -43,8 +43,8 @@ const std::string pass_line = line(-4);
 
 goro::task<> descend(int depth, goro::chan<int> in) {
   if (depth == 0) co_await in.recv();
-  if (depth % 2 == 0) co_await descend(depth - 1, in);
-  co_await descend(depth - 1, in);
+  if (depth > 0 && depth % 2 == 0) co_await descend(depth - 1, in);
+  if (depth % 2 == 1) co_await descend(depth - 1, in);
 }
 
 template <class First, class Second>

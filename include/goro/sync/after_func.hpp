@@ -28,7 +28,7 @@ class unlaunched {
 /// While it is armed it owns the goroutine that it will start, and that goroutine owns it.
 class delayed_call : timer_node, public std::enable_shared_from_this<delayed_call> {
  public:
-  explicit delayed_call(origin from) : host_(from.host.shared_from_this()), site_(from.where) {
+  explicit delayed_call(origin from) : host_(from.host.shared_from_this()), site_(from.number) {
     fire = [](timer_node& timer, g_list& woken) noexcept {
       auto& self = static_cast<delayed_call&>(timer);
       goroutine& g = self.next_.release();
@@ -54,7 +54,7 @@ class delayed_call : timer_node, public std::enable_shared_from_this<delayed_cal
   virtual task<> call() = 0;
 
   std::shared_ptr<scheduler> host_;
-  call_site site_;
+  std::uint16_t site_;
   spin_lock lock_;   ///< Orders calls of `set`. It comes before the timer queue's.
   unlaunched next_;  ///< The timer queue's while it is armed.
 };

@@ -28,7 +28,8 @@ class fork_join : public family, fork_job, continuation {
     thread_state& thread = this_thread();
     goroutine& g = *thread.current;
     check_stack(g, thread, 0);
-    g.top->where = where_ = where;
+    g.top->where = where;
+    where_ = identity_of(where);
     g.top->forking = true;
     g.scope = &scope;
     scope.fork = this;
@@ -51,7 +52,7 @@ class fork_join : public family, fork_job, continuation {
         : job(parent), index(which), own_scope(&parent.scope) {
       owner = this_thread().sched;
       scope = &own_scope;
-      tag = the_sites.number_of(parent.where_);
+      tag = the_sites.number_of(std::bit_cast<std::source_location>(parent.where_));
       lifecycle = [](goroutine& g, phase now) noexcept {
         auto& self = static_cast<branch_goroutine&>(g);
         fork_join& shared_job = self.job;
@@ -177,7 +178,7 @@ class fork_join : public family, fork_job, continuation {
   }
 
   Branches branches_;
-  std::source_location where_;
+  std::uintptr_t where_;  ///< Set as it is awaited.
   fork_list* list_ = nullptr;
   std::size_t index_ = 0;  ///< The branch that the parent is running.
   atomic<std::size_t> winner_{nobody};

@@ -31,16 +31,15 @@ class mutex {
     explicit lock_case(mutex& wanted) noexcept : mutex_(&wanted) {}
 
     [[nodiscard]] detail::spin_lock* lock() const noexcept { return &mutex_->lock_; }
-    [[nodiscard]] bool ready() const noexcept { return !mutex_->locked_; }
+    [[nodiscard]] bool ready() const noexcept { return mutex_->locked_ == 0; }
 
     detail::outcome poll(detail::g_list&) noexcept {
       if (outcome == detail::outcome::retry) [[unlikely]] {
         outcome = detail::outcome::pending;
         mutex_->retrying_ = false;
       }
-      if (mutex_->locked_) return detail::outcome::pending;
-      mutex_->locked_ = true;
-      mutex_->holder_ = detail::this_thread().current;
+      if (mutex_->locked_ != 0) return detail::outcome::pending;
+      mutex_->locked_ = locked_by(detail::this_thread().current);
       return detail::outcome::done;
     }
 
@@ -56,7 +55,7 @@ class mutex {
     void delist(detail::g_list&) noexcept { mutex_->waiters_.erase_if_linked(*this); }
 
     void describe(detail::wait_target& to) const noexcept {
- detail::describe_lock(*this, mutex_, to, [&] { return mutex_->locked_ ? mutex_->holder_ : nullptr; }); }
+ detail::describe_lock(*this, mutex_, to, [&] { return mutex_->holder(); }); }
 
     guard result() noexcept {
       since_ = 0;
@@ -91,12 +90,20 @@ class mutex {
   }
 
  private:
+  /// One store both locks it and tells a dump who did. A plain thread has no goroutine.
+  static std::uintptr_t locked_by(const detail::goroutine* g) noexcept {
+    return reinterpret_cast<std::uintptr_t>(g) | 1;
+  }
+  [[nodiscard]] const detail::goroutine* holder() const noexcept {
+    return std::bit_cast<const detail::goroutine*>(locked_ & ~std::uintptr_t{1});
+  }
+
   GORO_FLATTEN void unlock() noexcept {
     detail::waking woken;
     const detail::operation_guard held(&lock_);
     if (starving_ && hand_over(woken)) [[unlikely]]
       return;
-    locked_ = false;
+    locked_ = 0;
     if (!retrying_ && !waiters_.empty())
       retrying_ = waiters_.wake_one(detail::outcome::retry, woken);
   }
@@ -104,17 +111,16 @@ class mutex {
   [[gnu::noinline]] bool hand_over(detail::g_list& woken) noexcept {
     starving_ = false;
     return waiters_.serve_one(woken, [this](detail::waiter& heir) noexcept {
-      holder_ = heir.g;
+      locked_ = locked_by(heir.g);
       starving_ = !waiters_.empty() && static_cast<lock_case&>(heir).is_starving();
     });
   }
 
   detail::wait_queue waiters_;
   detail::spin_lock lock_;  ///< Guards the rest. Not first, so that GCC knows it is never null.
-  detail::hint<bool> locked_;
   bool starving_ = false;
   bool retrying_ = false;  ///< A waiter has been told to retry, and has yet to.
-  const detail::goroutine* holder_ = nullptr;  ///< Who locked it last, for a dump.
+  detail::hint<std::uintptr_t> locked_;  ///< 0, or `locked_by` its holder.
 };
 
 }  // namespace goro

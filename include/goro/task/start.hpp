@@ -111,10 +111,11 @@ task<gives<Member Class::*, Object, Args...>> call_in_frame(Member Class::* fn, 
 
 /// The runtime in which a goroutine is to start, and the call that starts it.
 struct origin {
-  origin(scheduler& in, GORO_CALL_SITE) noexcept : host(in), where(site.where) {}
+  origin(scheduler& in, GORO_CALL_SITE) noexcept : host(in), number(the_sites.number_of(site.where)) {}
+  origin(scheduler& in, std::uint16_t site) noexcept : host(in), number(site) {}
 
   scheduler& host;
-  std::source_location where;
+  std::uint16_t number;  ///< In `the_sites`.
 };
 
 template <class Sink, class Fn, class... Args>
@@ -124,7 +125,7 @@ class function_goroutine final : public registered_goroutine {
   function_goroutine(origin from, SinkArg&& sink, Given&&... given)
       : call_(std::forward<Given>(given)...), sink_(std::forward<SinkArg>(sink)) {
     owner = &from.host;
-    tag = the_sites.number_of(from.where);
+    tag = from.number;
     lifecycle = [](goroutine& self, phase now) noexcept {
       auto& record = static_cast<function_goroutine&>(self);
       now == phase::start ? record.start() : record.finish();

@@ -105,7 +105,8 @@ class operation_guard {
   }
   operation_guard(const operation_guard&) = delete;
   operation_guard& operator=(const operation_guard&) = delete;
-  ~operation_guard() {
+  /// GCC leaves a destructor out of `flatten`, and in a large file stops inlining it.
+  [[gnu::always_inline]] ~operation_guard() {
     if (biased_) {
       biased_->leave();
     } else if (locked_) {
@@ -137,6 +138,9 @@ class spin_guard {
  public:
   explicit spin_guard(spin_lock& lock, thread_state& thread = this_thread()) noexcept
       : section_(thread), guard_(&lock, thread) {}
+  spin_guard(const spin_guard&) = delete;
+  spin_guard& operator=(const spin_guard&) = delete;
+  [[gnu::always_inline]] ~spin_guard() = default;
 
  private:
   runtime_section section_;

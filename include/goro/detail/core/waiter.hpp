@@ -46,7 +46,7 @@ struct waiter : list_node {
   bool exclusive = false;
 
   // For a dump.
-  hint<bool> orphaned;       ///< Its object was destroyed while it waited.
+  bool orphaned = false;     ///< Its object was destroyed while it waited.
   std::uint32_t handle = 0;  ///< The low half of the address of the handle that it waits through.
 
   /// Tries to become the one waker of this waiter's G. Acquires the G's writes before it waited.

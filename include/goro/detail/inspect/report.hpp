@@ -54,7 +54,7 @@ class report {
 
   static const void* id_of(const goroutine* g) noexcept { return g; }
 
-  void note_cycle(const snapshot& all, const std::vector<std::size_t>& members) {
+  [[gnu::cold]] void note_cycle(const snapshot& all, const std::vector<std::size_t>& members) {
     if (++cycle_count_ > most_cycles) return;
     cycles_ += "\nlock cycle:\n";
     for (const std::size_t index : members) {
@@ -66,7 +66,7 @@ class report {
     }
   }
 
-  void read_stack(const sighting& seen) {
+  [[gnu::cold]] void read_stack(const sighting& seen) {
     stack_.clear();
     if (!seen.readable) return;
     const frame* at = seen.g->top;
@@ -91,7 +91,7 @@ class report {
 
   void add_to_key(std::uintptr_t word) { key_.append(reinterpret_cast<char*>(&word), sizeof word); }
 
-  void add(const sighting& seen, std::span<const wait_target> targets) {
+  [[gnu::cold]] void add(const sighting& seen, std::span<const wait_target> targets) {
     ++by_state_[static_cast<std::size_t>(seen.state)];
     read_stack(seen);
     key_.clear();
@@ -135,7 +135,7 @@ class report {
             group.stack.empty() ? 0 : group.stack.front().where.line()};
   }
 
-  [[nodiscard]] std::string headline() const {
+  [[nodiscard, gnu::cold]] std::string headline() const {
     std::size_t total = 0;
     std::string parts;
     for (std::size_t state = 0; state < by_state_.size(); ++state) {
@@ -147,14 +147,14 @@ class report {
     return fmt::format("{} goroutine{}{}\n", total, total == 1 ? "" : "s", parts);
   }
 
-  static std::string target_in_words(const wait_target& target) {
+  [[gnu::cold]] static std::string target_in_words(const wait_target& target) {
     std::string words = target.what;
     if (target.object) words += fmt::format(" at {}", target.object);
     if (target.holder) words += fmt::format(", locked by {}", id_of(target.holder));
     return words;
   }
 
-  static std::string state_in_words(const goroutine_group& group) {
+  [[gnu::cold]] static std::string state_in_words(const goroutine_group& group) {
     if (!group.waits_for) return state_names[static_cast<std::size_t>(group.first.state)];
     std::string words = span_in_words(group.shortest);
     if (const std::string most = span_in_words(group.longest); most != words) words += " to " + most;
@@ -174,7 +174,7 @@ class report {
     return "";
   }
 
-  static void write(const goroutine_group& group, std::string& out) {
+  [[gnu::cold]] static void write(const goroutine_group& group, std::string& out) {
     out += group.count == 1 ? "\ngoroutine " : fmt::format("\n{} goroutines ", group.count);
     for (std::size_t index = 0; index < std::min(group.count, group.ids.size()); ++index) {
       out += fmt::format("{}{}", index == 0 ? "" : ", ", id_of(group.ids[index]));

@@ -53,7 +53,7 @@ class snapshot {
   std::vector<sighting> goroutines;
 
  private:
-  void look_at_wait(sighting& seen, nanos time) {
+  [[gnu::cold]] void look_at_wait(sighting& seen, nanos time) {
     const goroutine& g = *seen.g;
     seen.waited = time - glimpse<nanos>(&g.waiting_since);
     seen.first_target = targets_.size();

@@ -61,7 +61,7 @@ class suspects {
     return seen.target_count == 1 ? all_.targets_of(seen).front().holder : nullptr;
   }
 
-  void find_lock_cycles() {
+  [[gnu::cold]] void find_lock_cycles() {
     address_map blocked;
     for (std::size_t index = 0; index < all_.goroutines.size(); ++index) {
       const sighting& seen = all_.goroutines[index];
@@ -114,7 +114,7 @@ class suspects {
     return {};
   }
 
-  void count_handles() {
+  [[gnu::cold]] void count_handles() {
     for (sighting& seen : all_.goroutines) {
       if (seen.target_count == 0 || is_limited(*seen.g)) continue;
       bool all_destroyed = true, all_nil = true, all_channels = true;
@@ -133,7 +133,7 @@ class suspects {
     }
   }
 
-  void add_candidate(sighting& seen) {
+  [[gnu::cold]] void add_candidate(sighting& seen) {
     const std::size_t before = candidates_.size();
     for (const wait_target& target : all_.targets_of(seen)) {
       if (!target.object || target.destroyed) continue;
@@ -149,7 +149,7 @@ class suspects {
   }
 
   /// A `[&]` capture or a `std::ref` is a pointer in the borrower's record.
-  void find_borrowed() {
+  [[gnu::cold]] void find_borrowed() {
     if (candidates_.empty()) return;
     std::sort(candidates_.begin(), candidates_.end(),
               [](const candidate& a, const candidate& b) { return a.home.start < b.home.start; });
@@ -170,7 +170,7 @@ class suspects {
     }
   }
 
-  void judge(const candidate& each) {
+  [[gnu::cold]] void judge(const candidate& each) {
     std::size_t handles = each.handles;
     if (each.seen->target_count == 1 && handles != each.target->references) {
       handles = shared_handles_[address_of(each.target->object)];

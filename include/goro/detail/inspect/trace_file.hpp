@@ -67,18 +67,18 @@ class trace_file {
  private:
   void put(const std::string& text) { (void)std::fwrite(text.data(), 1, text.size(), file_); }
 
-  static std::string microseconds(nanos span) {
+  [[gnu::cold]] static std::string microseconds(nanos span) {
     return fmt::format("{}.{:03}", span / microsecond, span % microsecond);
   }
 
   /// `on` gives the track.
-  void emit(char phase, const trace_event& on, nanos time, std::string_view rest) {
+  [[gnu::cold]] void emit(char phase, const trace_event& on, nanos time, std::string_view rest) {
     put(fmt::format(R"({}{{"ph":"{}","pid":{},"tid":{},"ts":{},{}}})", std::exchange(comma_, ",\n"), phase,
                     on.runtime, on.proc + 1, microseconds(std::max<nanos>(time - origin_, 0)), rest));
   }
 
   /// A goroutine's frames show its function only once it has awaited, so its site lends the name.
-  void learn_name(const trace_event& event) {
+  [[gnu::cold]] void learn_name(const trace_event& event) {
     if (functions_[event.site] != 0) return;
     for (const std::uintptr_t place : event.outermost) {
       if (place == 0 || !tried_.try_emplace(place ^ std::uintptr_t{event.site} << 48).second) continue;
@@ -88,7 +88,7 @@ class trace_file {
     }
   }
 
-  const std::string& name_of(std::uint16_t site) {
+  [[gnu::cold]] const std::string& name_of(std::uint16_t site) {
     std::string& name = names_[site];
     if (!name.empty()) return name;
     const std::uintptr_t function = functions_[site];
@@ -101,7 +101,7 @@ class trace_file {
   }
 
   /// The latest run on the event's track, which has yet to be written.
-  const trace_event*& run_beside(const trace_event& event) {
+  [[gnu::cold]] const trace_event*& run_beside(const trace_event& event) {
     const auto [at, fresh] = tracks_.try_emplace(std::uintptr_t{event.runtime} << 16 | event.proc, runs_.size());
     if (fresh) {
       runs_.push_back(nullptr);
@@ -112,7 +112,7 @@ class trace_file {
   }
 
   /// An arrow must start in a slice, so a wake-up by the scheduler loop gets an empty one.
-  void add_wake(const trace_event& wake) {
+  [[gnu::cold]] void add_wake(const trace_event& wake) {
     const trace_event*& waker = run_beside(wake);
     if (!waker || waker->end < wake.start) {
       finish_run(std::exchange(waker, nullptr), never);
@@ -123,7 +123,7 @@ class trace_file {
   }
 
   /// An arrow ends in the next slice to begin on its track.
-  void add_run(const trace_event& run) {
+  [[gnu::cold]] void add_run(const trace_event& run) {
     finish_run(std::exchange(run_beside(run), &run), run.start);
     if (const std::size_t arrow = std::exchange(arrows_[reinterpret_cast<std::uintptr_t>(run.g)], 0)) {
       emit('f', run, run.start, fmt::format(R"("cat":"wake","name":"wake","id":{})", arrow));
@@ -131,7 +131,7 @@ class trace_file {
   }
 
   /// A run that lasts past the start of the next had lost its P, and goes on off the track.
-  void finish_run(const trace_event* run, nanos next_start) {
+  [[gnu::cold]] void finish_run(const trace_event* run, nanos next_start) {
     if (!run) return;
     const void* const id = run->g;
     const std::string& name = name_of(run->site);

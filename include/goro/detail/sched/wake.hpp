@@ -115,7 +115,7 @@ class waking : public g_list {
   explicit waking(thread_state& thread = this_thread()) noexcept : section_(thread) {}
   waking(const waking&) = delete;
   waking& operator=(const waking&) = delete;
-  ~waking() {
+  [[gnu::always_inline]] ~waking() {
     if (!empty()) ready_all(*this, section_.thread());
   }
 

@@ -224,7 +224,7 @@ class worker {
     }
     promote_neglected_fork(time);
     interrupted_ = must_stop() || (time >= p.paused_turn_at && may_resume_paused(time));
-    if (host_.halted.load(relaxed) || host_.ended_scope.ended()) [[unlikely]] {
+    if (host_.halted.load(acquire) || host_.ended_scope.ended()) [[unlikely]] {
       interrupted_ = true;
       thread_.budget = 0;
     }
