@@ -8,14 +8,16 @@ It only reads memory, and needs symbols but no debug information: see detail/ins
 """
 
 import functools
+import importlib
 import re
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import groupby
+from typing import Any
 
-import gdb  # type: ignore
+gdb: Any = importlib.import_module("gdb")  # It exists only inside gdb.
 
 STATES = ["created", "runnable", "running", "waiting", "preempted"]
 WORD = 8
@@ -122,7 +124,8 @@ def chain(frame: int) -> tuple[str, ...]:
     runs = [(name, len(list(same))) for name, same in groupby(places)]
     lines = [f"in {name}" + (f", {count} times" if count > 1 else "") for name, count in runs]
     if len(lines) > DEEPEST + 1:
-        lines[DEEPEST - 1 : -1] = [f"... {sum(n for _, n in runs[DEEPEST - 1 : -1])} more calls"]
+        middle = slice(DEEPEST - 1, -1)
+        lines[middle] = [f"... {sum(count for _, count in runs[middle])} more calls"]
     return tuple(lines)
 
 
@@ -166,7 +169,7 @@ def describe(owner: int, groups: dict[Likeness, list[int]]) -> Iterator[str]:
     since = {k: [waiting_since(r) for r in records] for k, records in groups.items() if k.waits_for}
     # A core has no clock, so times are counted up to the latest wait, and are lower bounds.
     live = gdb.selected_inferior().connection.type == "native"
-    now = time.monotonic_ns() if live else max(map(max, since.values()), default=0)
+    now = time.monotonic_ns() if live else max((max(t) for t in since.values()), default=0)
     for like, records in sorted(groups.items(), key=lambda group: -len(group[1])):
         ids = ", ".join(map(hex, records[:3])) + (", ..." if len(records) > 3 else "")
         yield f"\ngoroutine {ids}" if len(records) == 1 else f"\n{len(records)} goroutines {ids}"
@@ -180,7 +183,7 @@ def describe(owner: int, groups: dict[Likeness, list[int]]) -> Iterator[str]:
     yield ""
 
 
-class InfoGoroutines(gdb.Command):  # type: ignore
+class InfoGoroutines(gdb.Command):  # type: ignore[misc]
     """List the goroutines of every goro runtime, with their chains of co_await calls."""
 
     def __init__(self) -> None:
@@ -189,8 +192,9 @@ class InfoGoroutines(gdb.Command):  # type: ignore
     def invoke(self, _argument: str, _from_tty: bool) -> None:
         if not gdb.selected_inferior().threads():
             raise gdb.GdbError("there is no process or core file")
-        for cached in (namespace, layout, place, start_of):
-            cached.cache_clear()  # gdb may have moved on to another program.
+        caches: list[Any] = [namespace, layout, place, start_of]
+        for cache in caches:
+            cache.cache_clear()  # gdb may have moved on to another program.
         runtimes: dict[int, dict[Likeness, list[int]]] = defaultdict(lambda: defaultdict(list))
         for record in blocks():
             if state := read(record + offset("goroutine", "state"), 1):

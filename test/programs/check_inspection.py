@@ -21,7 +21,8 @@ def output_of(*command: str | Path, **environment: str) -> str:
 
 def leaks_in(listing: str) -> list[tuple[str, str]]:
     """The wait, the calls and the start of each group of 100."""
-    group = r"\n100 goroutines .*\n  waiting .*? for (.*?)(?: at 0x\w+)?\n(?:  likely.*\n)?((?:  .*\n)+)"
+    wait = r"  waiting .*? for (.*?)(?: at 0x\w+)?\n"
+    group = rf"\n100 goroutines .*\n{wait}(?:  likely.*\n)?((?:  .*\n)+)"
     return sorted(re.findall(group, listing))
 
 

@@ -63,7 +63,8 @@ TEST_CASE("a dump gives each call of a chain, what it waits for, and where it wa
     const std::string text = co_await dump_when_waiting(1);
     EXPECT_IN(text, "2 goroutines: 1 running, 1 waiting\n");
     EXPECT_IN(text, " for a receive from a channel at 0x");
-    EXPECT_IN(text, "  in receive at " + receive_line + "  in relay::pass at " + pass_line + "  started by ");
+    EXPECT_IN(text, "  in receive at " + receive_line + "  in relay::pass at " + pass_line +
+                        "  started by ");
     EXPECT_IN(text, "lambda at " + start);
     EXPECT_IN(text, "  running\n  in dump_when_waiting at ");
     EXPECT_IN(text, "  started by goro::run\n");
@@ -88,13 +89,14 @@ TEST_CASE("a dump names the kind of each wait, and the line of each way to start
     starts.push_back(line(-1));
     group.go([&]() -> goro::task<> {
       (void)co_await goro::scope([&](goro::group& children) { children.go(receive, in); });
-      });
+    });
     group.go([&]() -> goro::task<> { co_await goro::all(receive(in), receive(in)); });
     starts.push_back(line(-1));
 
     const std::string text = co_await dump_when_waiting(7);
-    for (const char* wait : {"for I/O", "for a select\n    case: a context to end\n    case: a sleep",
-                             "for a goroutine to end", "for goroutines to end"}) {
+    for (const char* wait :
+         {"for I/O", "for a select\n    case: a context to end\n    case: a sleep",
+          "for a goroutine to end", "for goroutines to end"}) {
       EXPECT_IN(text, wait);
     }
     EXPECT_IN(text, starts[0]);
@@ -225,22 +227,24 @@ TEST_CASE("a wait on a channel that nobody else holds is a likely leak") {
   };
 
   CHECK(1 == leaks(3, [] {
-    const goro::chan<int> out;
-    for (int i = 0; i < 3; ++i) goro::go([out]() -> goro::task<> { co_await out.send(1); });
-    return 0;
-  }));
+          const goro::chan<int> out;
+          for (int i = 0; i < 3; ++i) goro::go([out]() -> goro::task<> { co_await out.send(1); });
+          return 0;
+        }));
   CHECK(1 == leaks(1, [] {
-    goro::go([in = goro::chan<int>()] { return receive(in); });
-    return 0;
-  }));
+          goro::go([in = goro::chan<int>()] { return receive(in); });
+          return 0;
+        }));
   CHECK(1 == leaks(1, [&] {
-    goro::go(select_on, goro::chan<int>(), goro::chan<int>());
-    return 0;
-  }));
-  CHECK(contains(dump_after(1, [] {
-    goro::go(receive, nullptr);
-    return 0;
-  }), "likely leak: the channel is nil"));
+          goro::go(select_on, goro::chan<int>(), goro::chan<int>());
+          return 0;
+        }));
+  CHECK(contains(dump_after(1,
+                            [] {
+                              goro::go(receive, nullptr);
+                              return 0;
+                            }),
+                 "likely leak: the channel is nil"));
 }
 
 goro::task<> send_late(const goro::chan<int>& out) {

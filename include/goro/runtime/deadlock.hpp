@@ -35,7 +35,8 @@ class deadlock_watch final : public idle_watch {
 
     const bool stirred = has_wakers(host) || !host.global.empty() || host.idle.read().awake() > 0;
     if (stirred || count_sleeps(host) != before) return now() + settling_time;
-    if (host.count_goroutines() > 0 && !host.stopped.load() && !fired_.exchange(true)) alarm_.ring();
+    if (host.count_goroutines() > 0 && !host.stopped.load() && !fired_.exchange(true))
+      alarm_.ring();
     return never;
   }
 
@@ -67,14 +68,16 @@ class deadlock_watch final : public idle_watch {
     }
     if (host.foreign_waits.load() > 0 || host.blocking.is_calling()) return true;
     const std::lock_guard guard(host.hand_off_lock);
-    return host.machines.size() != host.processors().size() + static_cast<std::size_t>(host.spares.size());
+    return host.machines.size() !=
+           host.processors().size() + static_cast<std::size_t>(host.spares.size());
   }
 
   /// Its own are counted last, as meanwhile they can only become fewer.
   static bool has_other_threads(scheduler& host, bool hub_is_ours) noexcept {
     const std::optional<std::size_t> all = count_program_threads();
     constexpr std::size_t monitor_and_caller = 2;
-    const std::size_t helpers = monitor_and_caller + host.blocking.threads() + (hub_is_ours ? 1 : 0);
+    const std::size_t helpers =
+        monitor_and_caller + host.blocking.threads() + (hub_is_ours ? 1 : 0);
     const std::lock_guard guard(host.hand_off_lock);
     return !all || *all > helpers + host.machines.size();
   }

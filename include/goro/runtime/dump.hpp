@@ -66,7 +66,8 @@ class listed_runtime : list_node {
 class signal_dumper : public signal_subscriber, stand_in {
  public:
   signal_dumper(scheduler& host, int signal) : stand_in(print), host_(host) {
-    if (signal == host.preempt_signal) throw_panic("goro: options::dump_signal is the preemption signal");
+    if (signal == host.preempt_signal)
+      throw_panic("goro: options::dump_signal is the preemption signal");
     wanted = mask_of_catchable(signal);
     only_dumps = true;
     deliver = [](signal_subscriber& subscriber, int, g_list& woken) noexcept {
@@ -96,9 +97,10 @@ class signal_dumper : public signal_subscriber, stand_in {
 
 }  // namespace detail
 
-/// Lists the goroutines of the caller's runtime, or from a plain thread, of every runtime: what each
-/// waits for and for how long, its chain of `co_await`s, and where it was started. Equal ones are
-/// grouped, and lock cycles and likely leaks come first. No goroutine resumes while they are read.
+/// Lists the goroutines of the caller's runtime, or from a plain thread, of every runtime: what
+/// each waits for and for how long, its chain of `co_await`s, and where it was started. Equal ones
+/// are grouped, and lock cycles and likely leaks come first. No goroutine resumes while they are
+/// read.
 [[nodiscard]] inline std::string dump(std::source_location here = std::source_location::current()) {
   detail::fork_guard::check();
   std::string text = detail::describe_runtimes(here);

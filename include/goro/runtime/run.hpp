@@ -37,7 +37,8 @@ inline void await_end(scheduler& host, doorbell& ended, deadlock_watch& watch) {
   if (host.settings.detect_deadlock) host.when_idle.store(&watch);
   if (host.monitor_parked.load()) host.monitor_bell.ring();
   ended.wait();
-  if (watch.fired()) throw deadlock("goro: deadlock: nothing can wake " + describe_goroutines(host));
+  if (watch.fired())
+    throw deadlock("goro: deadlock: nothing can wake " + describe_goroutines(host));
 }
 
 }  // namespace detail
@@ -48,7 +49,8 @@ inline void await_end(scheduler& host, doorbell& ended, deadlock_watch& watch) {
 /// the main goroutine calls `goexit`, it waits for them all, and then returns, or throws
 /// `cancelled` if it had a value to give.
 ///
-/// Throws `deadlock` if every goroutine waits and no timer, I/O, signal or other thread could wake one.
+/// Throws `deadlock` if every goroutine waits and no timer, I/O, signal or other thread could wake
+/// one.
 template <class Fn, class... Args>
 auto run(options chosen, Fn&& fn, Args&&... args) {
   if constexpr (detail::check_startable<Fn, Args...>()) {

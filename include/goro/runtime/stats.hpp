@@ -104,8 +104,8 @@ namespace detail {
 /// The figures of the caller's runtime. Goroutines are counted one by one, and none resumes
 /// meanwhile. For the count alone, `num_goroutines` costs nothing.
 [[nodiscard]] inline statistics stats() {
-  return detail::gather_statistics(
-      detail::current_scheduler("goro: stats outside a runtime: use runtime::stats, or a goroutine"));
+  return detail::gather_statistics(detail::current_scheduler(
+      "goro: stats outside a runtime: use runtime::stats, or a goroutine"));
 }
 
 }  // namespace goro

@@ -13,7 +13,8 @@ class trace {
   static constexpr std::size_t default_max_bytes = std::size_t{32} << 20;
   static constexpr std::size_t least_max_bytes = std::size_t{64} << 10;
 
-  /// Throws `std::system_error` if the file cannot be made, and `panic` if there is a trace already.
+  /// Throws `std::system_error` if the file cannot be made, and `panic` if there is a trace
+  /// already.
   [[gnu::cold]] explicit trace(std::string path, std::size_t max_bytes = default_max_bytes)
       : path_(std::move(path)) {
     if (max_bytes < least_max_bytes) detail::throw_panic("goro: a trace needs at least 64 KiB");
@@ -27,7 +28,8 @@ class trace {
       detail::the_recorder.close();
       throw std::system_error(error, "goro cannot write the trace " + path_);
     }
-    if (detail::thread_state& thread = detail::this_thread(); thread.self) detail::follow_recorder(thread);
+    if (detail::thread_state& thread = detail::this_thread(); thread.self)
+      detail::follow_recorder(thread);
   }
   trace(const trace&) = delete;
   trace& operator=(const trace&) = delete;

@@ -98,7 +98,8 @@ template <class Rep, class Period, class Fn>
 func_timer after_func(std::chrono::duration<Rep, Period> delay, Fn&& fn, GORO_CALL_SITE) {
   static_assert(detail::check_detachable<Fn>());
   func_timer timer(std::make_shared<detail::delayed_function<std::decay_t<Fn>>>(
-      detail::origin(detail::current_scheduler(detail::outside_runtime), site), std::forward<Fn>(fn)));
+      detail::origin(detail::current_scheduler(detail::outside_runtime), site),
+      std::forward<Fn>(fn)));
   timer.reset(delay);
   return timer;
 }

@@ -42,7 +42,8 @@ struct channel : pool::allocated, counted {
 template <class T>
 struct channel_view {
   channel_view(const shared<channel<T>>& from) noexcept
-      : state(from.get()), handle(static_cast<std::uint32_t>(reinterpret_cast<std::uintptr_t>(&from))) {}
+      : state(from.get()),
+        handle(static_cast<std::uint32_t>(reinterpret_cast<std::uintptr_t>(&from))) {}
 
   channel<T>* state;
   std::uint32_t handle;
@@ -151,8 +152,10 @@ class [[GORO_AWAITABLE]] send : public sender<T>, public selectable<send<T, Owns
 
   template <class... Args>
     requires Owns
-  explicit send(channel_view<T> to, Args&&... args) : channel_(to.state), own_(std::forward<Args>(args)...) {
- this->handle = to.handle; }
+  explicit send(channel_view<T> to, Args&&... args)
+      : channel_(to.state), own_(std::forward<Args>(args)...) {
+    this->handle = to.handle;
+  }
 
   send(channel_view<T> to, T& borrowed) noexcept
     requires(!Owns)

@@ -25,7 +25,7 @@ class mutex {
   class [[GORO_AWAITABLE]] lock_case : public detail::operation,
                                        public detail::selectable<lock_case> {
    public:
-  static constexpr const char* waits_for = "a mutex";
+    static constexpr const char* waits_for = "a mutex";
     static constexpr bool retries = true;
 
     explicit lock_case(mutex& wanted) noexcept : mutex_(&wanted) {}
@@ -55,7 +55,8 @@ class mutex {
     void delist(detail::g_list&) noexcept { mutex_->waiters_.erase_if_linked(*this); }
 
     void describe(detail::wait_target& to) const noexcept {
- detail::describe_lock(*this, mutex_, to, [&] { return mutex_->holder(); }); }
+      detail::describe_lock(*this, mutex_, to, [&] { return mutex_->holder(); });
+    }
 
     guard result() noexcept {
       since_ = 0;
@@ -119,7 +120,7 @@ class mutex {
   detail::wait_queue waiters_;
   detail::spin_lock lock_;  ///< Guards the rest. Not first, so that GCC knows it is never null.
   bool starving_ = false;
-  bool retrying_ = false;  ///< A waiter has been told to retry, and has yet to.
+  bool retrying_ = false;                ///< A waiter has been told to retry, and has yet to.
   detail::hint<std::uintptr_t> locked_;  ///< 0, or `locked_by` its holder.
 };
 

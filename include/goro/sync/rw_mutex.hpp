@@ -58,7 +58,8 @@ class rw_mutex {
     }
 
     void describe(detail::wait_target& to) const noexcept {
- detail::describe_lock(*this, mutex_, to, [&] { return mutex_->holder_; }); }
+      detail::describe_lock(*this, mutex_, to, [&] { return mutex_->holder_; });
+    }
 
     auto result() const noexcept { return detail::lock_guard<hold<Shared>>({mutex_}); }
 
@@ -75,8 +76,9 @@ class rw_mutex {
   rw_mutex(const rw_mutex&) = delete;
   rw_mutex& operator=(const rw_mutex&) = delete;
   ~rw_mutex() {
- readers_.orphan_all();
- writers_.orphan_all(); }
+    readers_.orphan_all();
+    writers_.orphan_all();
+  }
 
   /// As in `mutex`. A reader must not lock it again: a writer may have come in between.
   lock_case<false> lock() noexcept { return lock_case<false>(*this); }
@@ -105,8 +107,9 @@ class rw_mutex {
 
   void admit_readers(detail::g_list& woken) noexcept {
     while (readers_.wake_one(detail::outcome::done, woken)) {
- ++holders_;
- holder_ = woken.back(); }
+      ++holders_;
+      holder_ = woken.back();
+    }
   }
 
   GORO_FLATTEN void unlock(bool shared) noexcept {

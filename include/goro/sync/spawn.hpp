@@ -202,7 +202,8 @@ auto spawn_on(origin host, MakeSink make_sink, Fn&& fn, Args&&... args) {
 
 template <class... Call>
 auto spawn_from(call_site site, Call&&... call) {
-  return spawn_on({current_scheduler(outside_runtime), site}, std::identity(), std::forward<Call>(call)...);
+  return spawn_on({current_scheduler(outside_runtime), site}, std::identity(),
+                  std::forward<Call>(call)...);
 }
 
 }  // namespace detail

@@ -12,7 +12,7 @@ class wait_group {
   class [[GORO_AWAITABLE]] wait_case : public detail::join_wait,
                                        public detail::selectable<wait_case> {
    public:
-  static constexpr const char* waits_for = "a wait_group";
+    static constexpr const char* waits_for = "a wait_group";
     using join_wait::join_wait;
   };
 
@@ -21,7 +21,8 @@ class wait_group {
   wait_group& operator=(const wait_group&) = delete;
   ~wait_group() {
     if (!count_.is_zero()) {
-      detail::report_bug("a wait_group was destroyed with its count above zero: co_await wait() first");
+      detail::report_bug(
+          "a wait_group was destroyed with its count above zero: co_await wait() first");
     }
   }
 
@@ -54,7 +55,8 @@ class wait_group {
     [[nodiscard]] auto finish() const noexcept {
       detached::finish();
       return [owner = group] {
-        if (owner->count_.add(-1)) [[likely]] return;
+        if (owner->count_.add(-1)) [[likely]]
+          return;
         detail::report_bug("negative wait_group counter: wait_group::go calls done() by itself");
       };
     }
@@ -65,8 +67,8 @@ class wait_group {
   template <class Fn, class... Args>
   void go_from(detail::call_site site, Fn&& fn, Args&&... args) {
     if constexpr (detail::check_detachable<Fn, Args...>()) {
-      detail::start_goroutine<member>({detail::current_scheduler(detail::outside_runtime), site}, *this,
-                                      std::forward<Fn>(fn), std::forward<Args>(args)...);
+      detail::start_goroutine<member>({detail::current_scheduler(detail::outside_runtime), site},
+                                      *this, std::forward<Fn>(fn), std::forward<Args>(args)...);
     }
   }
 

@@ -15,7 +15,8 @@ void go_from(call_site site, Fn&& fn, Args&&... args) {
 
 }  // namespace detail
 
-/// `go(fn, args...)` starts `fn(args...)` as a goroutine. `fn` returns a `task` or is a plain function.
+/// `go(fn, args...)` starts `fn(args...)` as a goroutine. `fn` returns a `task` or is a plain
+/// function.
 ///
 /// `fn` and `args` are copied as `std::thread` copies them, and kept until the goroutine ends.
 /// What they refer to, such as a `[&]` capture, must outlive it. An exception that leaves it goes

@@ -111,7 +111,8 @@ task<gives<Member Class::*, Object, Args...>> call_in_frame(Member Class::* fn, 
 
 /// The runtime in which a goroutine is to start, and the call that starts it.
 struct origin {
-  origin(scheduler& in, GORO_CALL_SITE) noexcept : host(in), number(the_sites.number_of(site.where)) {}
+  origin(scheduler& in, GORO_CALL_SITE) noexcept
+      : host(in), number(the_sites.number_of(site.where)) {}
   origin(scheduler& in, std::uint16_t site) noexcept : host(in), number(site) {}
 
   scheduler& host;
@@ -215,7 +216,8 @@ inline constexpr const char* outside_runtime =
 
 template <class Sink, class SinkArg, class... Call>
 void start_goroutine(origin from, SinkArg&& sink, Call&&... call) {
-  auto record = make_goroutine<Sink>(from, std::forward<SinkArg>(sink), std::forward<Call>(call)...);
+  auto record =
+      make_goroutine<Sink>(from, std::forward<SinkArg>(sink), std::forward<Call>(call)...);
   thread_state& thread = this_thread();
   launch(*record.release(), thread);
   if (thread.lease.load(relaxed) == lease_state::lost) [[unlikely]] {

@@ -69,38 +69,38 @@ struct call_site {
 /// Defines `name(fn, args...)`, which calls `target(site, fn, args...)`. No default argument can
 /// follow a pack, so each length has an overload. Past five arguments, the site is goro's own.
 // NOLINTBEGIN(bugprone-macro-parentheses)
-#define GORO_STARTER(Result, name, target)                                                      \
-  template <class Fn>                                                                           \
-  Result name(Fn&& fn, GORO_CALL_SITE) {                                                        \
-    return target(site, std::forward<Fn>(fn));                                                  \
-  }                                                                                             \
-  template <class Fn, class A>                                                                  \
-  Result name(Fn&& fn, A&& a, GORO_CALL_SITE) {                                                 \
-    return target(site, std::forward<Fn>(fn), std::forward<A>(a));                              \
-  }                                                                                             \
-  template <class Fn, class A, class B>                                                         \
-  Result name(Fn&& fn, A&& a, B&& b, GORO_CALL_SITE) {                                          \
-    return target(site, std::forward<Fn>(fn), std::forward<A>(a), std::forward<B>(b));          \
-  }                                                                                             \
-  template <class Fn, class A, class B, class C>                                                \
-  Result name(Fn&& fn, A&& a, B&& b, C&& c, GORO_CALL_SITE) {                                   \
-    return target(site, std::forward<Fn>(fn), std::forward<A>(a), std::forward<B>(b),           \
-                  std::forward<C>(c));                                                          \
-  }                                                                                             \
-  template <class Fn, class A, class B, class C, class D>                                       \
-  Result name(Fn&& fn, A&& a, B&& b, C&& c, D&& d, GORO_CALL_SITE) {                            \
-    return target(site, std::forward<Fn>(fn), std::forward<A>(a), std::forward<B>(b),           \
-                  std::forward<C>(c), std::forward<D>(d));                                      \
-  }                                                                                             \
-  template <class Fn, class A, class B, class C, class D, class E>                              \
-  Result name(Fn&& fn, A&& a, B&& b, C&& c, D&& d, E&& e, GORO_CALL_SITE) {                     \
-    return target(site, std::forward<Fn>(fn), std::forward<A>(a), std::forward<B>(b),           \
-                  std::forward<C>(c), std::forward<D>(d), std::forward<E>(e));                  \
-  }                                                                                             \
-  template <class Fn, class... Args>                                                            \
-    requires(sizeof...(Args) > 5)                                                               \
-  Result name(Fn&& fn, Args&&... args) {                                                        \
-    return target(::goro::detail::call_site(std::source_location::current()),                   \
-                  std::forward<Fn>(fn), std::forward<Args>(args)...);                           \
+#define GORO_STARTER(Result, name, target)                                             \
+  template <class Fn>                                                                  \
+  Result name(Fn&& fn, GORO_CALL_SITE) {                                               \
+    return target(site, std::forward<Fn>(fn));                                         \
+  }                                                                                    \
+  template <class Fn, class A>                                                         \
+  Result name(Fn&& fn, A&& a, GORO_CALL_SITE) {                                        \
+    return target(site, std::forward<Fn>(fn), std::forward<A>(a));                     \
+  }                                                                                    \
+  template <class Fn, class A, class B>                                                \
+  Result name(Fn&& fn, A&& a, B&& b, GORO_CALL_SITE) {                                 \
+    return target(site, std::forward<Fn>(fn), std::forward<A>(a), std::forward<B>(b)); \
+  }                                                                                    \
+  template <class Fn, class A, class B, class C>                                       \
+  Result name(Fn&& fn, A&& a, B&& b, C&& c, GORO_CALL_SITE) {                          \
+    return target(site, std::forward<Fn>(fn), std::forward<A>(a), std::forward<B>(b),  \
+                  std::forward<C>(c));                                                 \
+  }                                                                                    \
+  template <class Fn, class A, class B, class C, class D>                              \
+  Result name(Fn&& fn, A&& a, B&& b, C&& c, D&& d, GORO_CALL_SITE) {                   \
+    return target(site, std::forward<Fn>(fn), std::forward<A>(a), std::forward<B>(b),  \
+                  std::forward<C>(c), std::forward<D>(d));                             \
+  }                                                                                    \
+  template <class Fn, class A, class B, class C, class D, class E>                     \
+  Result name(Fn&& fn, A&& a, B&& b, C&& c, D&& d, E&& e, GORO_CALL_SITE) {            \
+    return target(site, std::forward<Fn>(fn), std::forward<A>(a), std::forward<B>(b),  \
+                  std::forward<C>(c), std::forward<D>(d), std::forward<E>(e));         \
+  }                                                                                    \
+  template <class Fn, class... Args>                                                   \
+    requires(sizeof...(Args) > 5)                                                      \
+  Result name(Fn&& fn, Args&&... args) {                                               \
+    return target(::goro::detail::call_site(std::source_location::current()),          \
+                  std::forward<Fn>(fn), std::forward<Args>(args)...);                  \
   }
 // NOLINTEND(bugprone-macro-parentheses)

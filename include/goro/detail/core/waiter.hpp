@@ -46,7 +46,8 @@ struct waiter : list_node {
   bool exclusive = false;
 
   // For a dump.
-  bool orphaned = false;     ///< Its object was destroyed while it waited.
+  /// Its object was destroyed while it waited. Padding here would split one store into three.
+  std::uint16_t orphaned = 0;
   std::uint32_t handle = 0;  ///< The low half of the address of the handle that it waits through.
 
   /// Tries to become the one waker of this waiter's G. Acquires the G's writes before it waited.
@@ -107,7 +108,7 @@ class wait_queue : public list<waiter> {
 
   /// For the destructor of an object that a dump would otherwise go on to read.
   void orphan_all() noexcept {
-    for (waiter* at = front(); at; at = after(*at)) at->orphaned = true;
+    for (waiter* at = front(); at; at = after(*at)) at->orphaned = 1;
   }
 
   /// As `wake_one`, and calls `transfer(waiter)` once it is claimed. If that throws, the waiter

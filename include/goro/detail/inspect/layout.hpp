@@ -13,7 +13,8 @@ struct layout_fact {
 
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Winvalid-offsetof"  // None of these has a virtual base.
-#define GORO_OFFSET(type, field) layout_fact{#type "." #field, offsetof(type, field)}
+#define GORO_OFFSET(type, field) \
+  layout_fact { #type "." #field, offsetof(type, field) }
 
 [[gnu::used]] GORO_SHARED inline constexpr std::array the_layout{
     GORO_OFFSET(goroutine, owner),

@@ -60,8 +60,8 @@ class report {
     for (const std::size_t index : members) {
       const sighting& seen = all.goroutines[index];
       const wait_target& lock = all.targets_of(seen).front();
-      cycles_ += fmt::format("  goroutine {} waits for {} at {}, locked by ", id_of(seen.g), lock.what,
-                             lock.object);
+      cycles_ += fmt::format("  goroutine {} waits for {} at {}, locked by ", id_of(seen.g),
+                             lock.what, lock.object);
       cycles_ += lock.holder == seen.g ? "itself\n" : fmt::format("{}\n", id_of(lock.holder));
     }
   }
@@ -95,10 +95,11 @@ class report {
     ++by_state_[static_cast<std::size_t>(seen.state)];
     read_stack(seen);
     key_.clear();
-    add_to_key(static_cast<unsigned>(seen.state) << 24 | static_cast<unsigned>(seen.suspected) << 16 |
-               seen.site);
+    add_to_key(static_cast<unsigned>(seen.state) << 24 |
+               static_cast<unsigned>(seen.suspected) << 16 | seen.site);
     add_to_key(targets.size());
-    for (const wait_target& target : targets) add_to_key(reinterpret_cast<std::uintptr_t>(target.what));
+    for (const wait_target& target : targets)
+      add_to_key(reinterpret_cast<std::uintptr_t>(target.what));
     for (const auto& [where, count] : stack_) {
       add_to_key(identity_of(where));
       add_to_key(count);
@@ -140,7 +141,8 @@ class report {
     std::string parts;
     for (std::size_t state = 0; state < by_state_.size(); ++state) {
       if (by_state_[state] == 0) continue;
-      parts += fmt::format("{} {} {}", total == 0 ? ":" : ",", by_state_[state], state_names[state]);
+      parts +=
+          fmt::format("{} {} {}", total == 0 ? ":" : ",", by_state_[state], state_names[state]);
       total += by_state_[state];
     }
     if (cycle_count_ > most_cycles) parts += fmt::format("; {} lock cycles", cycle_count_);
@@ -157,7 +159,8 @@ class report {
   [[gnu::cold]] static std::string state_in_words(const goroutine_group& group) {
     if (!group.waits_for) return state_names[static_cast<std::size_t>(group.first.state)];
     std::string words = span_in_words(group.shortest);
-    if (const std::string most = span_in_words(group.longest); most != words) words += " to " + most;
+    if (const std::string most = span_in_words(group.longest); most != words)
+      words += " to " + most;
     const bool one = group.targets.size() == 1;
     return fmt::format("waiting {} for {}", words,
                        one ? target_in_words(group.targets.front()) : group.waits_for);
@@ -199,7 +202,8 @@ class report {
     }
     const std::source_location start = the_sites.at(group.first.site);
     if (identity_of(start) == 0) return;
-    out += fmt::format("  started by {}\n", is_internal(start) ? function_at(start) : place_of(start));
+    out +=
+        fmt::format("  started by {}\n", is_internal(start) ? function_at(start) : place_of(start));
   }
 
   std::source_location here_;

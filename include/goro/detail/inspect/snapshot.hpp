@@ -8,7 +8,8 @@
 
 namespace goro::detail {
 
-/// Reads a word that another thread may be writing or freeing. The caller must not trust it blindly.
+/// Reads a word that another thread may be writing or freeing. The caller must not trust it
+/// blindly.
 template <class T>
 __attribute__((no_sanitize("address", "thread"), noinline)) T glimpse(const void* at) noexcept {
   const T value = *static_cast<const volatile T*>(at);
@@ -38,7 +39,7 @@ class snapshot {
       const bool at_rest = state == g_state::waiting || state == g_state::runnable;
       goroutines.push_back({&g, state, at_rest || &g == caller,
                             goroutine::site_in(glimpse<std::uint16_t>(&g.tag)),
- static_cast<std::uint32_t>(size)});
+                            static_cast<std::uint32_t>(size)});
     });
     const nanos time = now();
     for (sighting& seen : goroutines) {

@@ -180,7 +180,8 @@ class suspects {
 
   snapshot& all_;
   std::vector<candidate> candidates_;
-  address_map shared_handles_;  ///< For each channel, those of the goroutines that wait only for it.
+  address_map
+      shared_handles_;  ///< For each channel, those of the goroutines that wait only for it.
 };
 
 }  // namespace goro::detail

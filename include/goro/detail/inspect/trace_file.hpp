@@ -58,7 +58,8 @@ class trace_file {
       return a->start != b->start ? a->start < b->start : a->end > b->end;
     });
 
-    put(fmt::format(R"({{"displayTimeUnit":"ns","otherData":{{"lost_events":{}}},"traceEvents":[)", lost));
+    put(fmt::format(R"({{"displayTimeUnit":"ns","otherData":{{"lost_events":{}}},"traceEvents":[)",
+                    lost));
     for (const trace_event* event : events) event->end == 0 ? add_wake(*event) : add_run(*event);
     for (const auto& [track, index] : tracks_) finish_run(runs_[index], never);
     put("\n]}\n");
@@ -73,15 +74,17 @@ class trace_file {
 
   /// `on` gives the track.
   [[gnu::cold]] void emit(char phase, const trace_event& on, nanos time, std::string_view rest) {
-    put(fmt::format(R"({}{{"ph":"{}","pid":{},"tid":{},"ts":{},{}}})", std::exchange(comma_, ",\n"), phase,
-                    on.runtime, on.proc + 1, microseconds(std::max<nanos>(time - origin_, 0)), rest));
+    put(fmt::format(R"({}{{"ph":"{}","pid":{},"tid":{},"ts":{},{}}})", std::exchange(comma_, ",\n"),
+                    phase, on.runtime, on.proc + 1,
+                    microseconds(std::max<nanos>(time - origin_, 0)), rest));
   }
 
   /// A goroutine's frames show its function only once it has awaited, so its site lends the name.
   [[gnu::cold]] void learn_name(const trace_event& event) {
     if (functions_[event.site] != 0) return;
     for (const std::uintptr_t place : event.outermost) {
-      if (place == 0 || !tried_.try_emplace(place ^ std::uintptr_t{event.site} << 48).second) continue;
+      if (place == 0 || !tried_.try_emplace(place ^ std::uintptr_t{event.site} << 48).second)
+        continue;
       if (is_internal(std::bit_cast<std::source_location>(place))) continue;
       functions_[event.site] = place;
       return;
@@ -102,11 +105,13 @@ class trace_file {
 
   /// The latest run on the event's track, which has yet to be written.
   [[gnu::cold]] const trace_event*& run_beside(const trace_event& event) {
-    const auto [at, fresh] = tracks_.try_emplace(std::uintptr_t{event.runtime} << 16 | event.proc, runs_.size());
+    const auto [at, fresh] =
+        tracks_.try_emplace(std::uintptr_t{event.runtime} << 16 | event.proc, runs_.size());
     if (fresh) {
       runs_.push_back(nullptr);
       emit('M', event, 0, R"("name":"process_name","args":{"name":"goro"})");
-      emit('M', event, 0, fmt::format(R"("name":"thread_name","args":{{"name":"P{}"}})", event.proc));
+      emit('M', event, 0,
+           fmt::format(R"("name":"thread_name","args":{{"name":"P{}"}})", event.proc));
     }
     return runs_[at->second];
   }
@@ -125,7 +130,8 @@ class trace_file {
   /// An arrow ends in the next slice to begin on its track.
   [[gnu::cold]] void add_run(const trace_event& run) {
     finish_run(std::exchange(run_beside(run), &run), run.start);
-    if (const std::size_t arrow = std::exchange(arrows_[reinterpret_cast<std::uintptr_t>(run.g)], 0)) {
+    if (const std::size_t arrow =
+            std::exchange(arrows_[reinterpret_cast<std::uintptr_t>(run.g)], 0)) {
       emit('f', run, run.start, fmt::format(R"("cat":"wake","name":"wake","id":{})", arrow));
     }
   }
@@ -136,10 +142,11 @@ class trace_file {
     const void* const id = run->g;
     const std::string& name = name_of(run->site);
     const nanos end = std::min(run->end, next_start);
-    emit('X', *run, run->start,
-         fmt::format(R"("dur":{},"cat":"run","name":{},"args":{{"goroutine":"{}","waited for":{}}})",
-                     microseconds(end - run->start), name, id,
-                     json_string(run->waited_for ? run->waited_for : "a P")));
+    emit(
+        'X', *run, run->start,
+        fmt::format(R"("dur":{},"cat":"run","name":{},"args":{{"goroutine":"{}","waited for":{}}})",
+                    microseconds(end - run->start), name, id,
+                    json_string(run->waited_for ? run->waited_for : "a P")));
     if (end == run->end) return;
     const std::string rest = fmt::format(R"("cat":"displaced","name":{},"id":"{}")", name, id);
     emit('b', *run, end, rest);

@@ -25,7 +25,8 @@ inline std::optional<unsigned> read_stat_field(const char* path, int number) noe
 
 /// Never too low, provided that io_uring starts no worker meanwhile. Nothing without /proc.
 ///
-/// The total is one atomic figure, where a listing could miss a thread that starts another and ends.
+/// The total is one atomic figure, where a listing could miss a thread that starts another and
+/// ends.
 [[gnu::cold]] inline std::optional<std::size_t> count_program_threads() noexcept {
   constexpr int flags_field = 9, threads_field = 20;
   constexpr unsigned io_worker_flag = 0x10;

@@ -14,12 +14,19 @@ inline constexpr std::uint8_t sample = 2;  ///< Time one of the next to be made 
 
 inline void follow_recorder(thread_state& thread) noexcept {
   const unsigned sampling = thread.watching & watch_bit::sample;
-  thread.watching = static_cast<std::uint8_t>(sampling | (the_recorder.is_on() ? watch_bit::trace : 0U));
+  thread.watching =
+      static_cast<std::uint8_t>(sampling | (the_recorder.is_on() ? watch_bit::trace : 0U));
 }
 
 inline trace_event event_for(const goroutine& g, const thread_state& thread) noexcept {
-  return {now(), 0, &g, nullptr, {}, thread.sched->number,
-          static_cast<std::uint16_t>(thread.proc->index), goroutine::site_in(g.tag)};
+  return {now(),
+          0,
+          &g,
+          nullptr,
+          {},
+          thread.sched->number,
+          static_cast<std::uint16_t>(thread.proc->index),
+          goroutine::site_in(g.tag)};
 }
 
 inline void sample_if_due(goroutine& g, thread_state& thread) noexcept {
@@ -31,7 +38,8 @@ inline void sample_if_due(goroutine& g, thread_state& thread) noexcept {
 
 /// For a G that is new or has been woken, before it is queued.
 [[gnu::noinline]] inline void observe_ready(goroutine& g, thread_state& thread) noexcept {
-  if ((thread.watching & watch_bit::trace) && g.owner) the_recorder.add(event_for(g, thread), thread);
+  if ((thread.watching & watch_bit::trace) && g.owner)
+    the_recorder.add(event_for(g, thread), thread);
   sample_if_due(g, thread);
 }
 

@@ -1,4 +1,5 @@
-// Where a trace's events go: a fixed number of pages, of which the oldest is reused when all are full.
+// Where a trace's events go: a fixed number of pages, of which the oldest is reused when all are
+// full.
 //
 // Each P writes to a lane of its own, so the lane's lock is nearly always biased to the writer. It
 // guards the lane's page and `open`. The recorder's lock guards the other pages, and comes second.

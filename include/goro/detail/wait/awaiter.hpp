@@ -35,7 +35,7 @@ class basic_awaiter : protected continuation {
  protected:
   [[gnu::cold]] static void describe(continuation& rest, target_sink add, void* context) {
     static_cast<basic_awaiter&>(rest).self().cases().each([&]<class Op>(Op& op, std::size_t) {
-      wait_target target{.what = Op::waits_for, .destroyed = op.orphaned};
+      wait_target target{.what = Op::waits_for, .destroyed = op.orphaned != 0};
       op.describe(target);
       add(context, target);
     });
@@ -150,7 +150,10 @@ class operation_awaiter : public basic_awaiter<operation_awaiter<Op>, Op::timed>
         return false;
       }
     }
-    if (!woken.empty()) ready_all(woken, thread);
+    if (!woken.empty()) {
+      g_list claimed = woken;  // A copy, so that `woken` can stay in registers, or vanish.
+      ready_all(claimed, thread);
+    }
     return over || attempt_shared(thread);
   }
 
