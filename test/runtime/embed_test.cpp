@@ -206,8 +206,10 @@ TEST_CASE("shutdown cancels every goroutine and lets it unwind") {
     if (kind == 3) (void)co_await goro::scope([](goro::group& all) { all.go(sleep_for_ever); });
     if (kind == 4) (void)co_await busy.lock();
     if (kind == 5) co_await goro::select(own.recv(), goro::sleep(1h));
+    // NOLINTBEGIN(bugprone-infinite-loop): cancellation ends them
     while (kind == 6) co_await goro::yield();
     while (kind == 7) co_await own.send(1), co_await own.recv();
+    // NOLINTEND(bugprone-infinite-loop)
     co_await goro::sleep(1h);
   };
   for (int round = 0; round < 30; ++round) {
