@@ -45,8 +45,7 @@ class preemption {
 
   /// Installs the handler, which stays, and passes on every signal that is not goro's.
   static void install(int signal) {
-    static std::mutex installing;
-    const std::lock_guard guard(installing);
+    const std::lock_guard guard(installing_);
     if (!std::exchange(shared_.surveyed, true)) dl_iterate_phdr(note_library, nullptr);
 
     struct sigaction action {};
@@ -200,6 +199,7 @@ class preemption {
   }
 
   GORO_SHARED static inline constinit process_state shared_{};
+  GORO_SHARED static inline constinit std::mutex installing_;
 };
 
 }  // namespace goro::detail
