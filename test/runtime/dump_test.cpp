@@ -41,10 +41,11 @@ struct relay {
 };
 const std::string pass_line = line(-4);
 
-goro::task<> descend(int depth, goro::chan<int> in) {
+/// Its name begins like a qualifier, which a dump must not drop.
+goro::task<> construct(int depth, goro::chan<int> in) {
   if (depth == 0) co_await in.recv();
-  if (depth > 0 && depth % 2 == 0) co_await descend(depth - 1, in);
-  if (depth % 2 == 1) co_await descend(depth - 1, in);
+  if (depth > 0 && depth % 2 == 0) co_await construct(depth - 1, in);
+  if (depth % 2 == 1) co_await construct(depth - 1, in);
 }
 
 template <class First, class Second>
@@ -132,10 +133,10 @@ TEST_CASE("like goroutines and deep stacks fit a screen") {
     const int count = test::scaled(50'000);
     const goro::chan<int> in;
     for (int i = 0; i < count; ++i) goro::go(receive, in);
-    goro::go(descend, 1000, in);
+    goro::go(construct, 1000, in);
     const std::string text = co_await dump_when_waiting(static_cast<std::size_t>(count) + 1);
     EXPECT_IN(text, fmt::format("\n{} goroutines 0x", count));
-    EXPECT_IN(text, "  ... 969 more calls\n  in descend");
+    EXPECT_IN(text, "  ... 969 more calls\n  in construct");
     EXPECT(occurrences(text, "\n") < 60);
   });
 }
@@ -228,7 +229,10 @@ TEST_CASE("a wait on a channel that nobody else holds is a likely leak") {
 
   CHECK(1 == leaks(3, [] {
           const goro::chan<int> out;
-          for (int i = 0; i < 3; ++i) goro::go([out]() -> goro::task<> { co_await out.send(1); });
+          const auto send = [out]() -> goro::task<> { co_await out.send(1); };
+          goro::go(send);
+          goro::go(send);
+          goro::go(send);
           return 0;
         }));
   CHECK(1 == leaks(1, [] {
@@ -383,7 +387,7 @@ TEST_CASE("run throws no deadlock while a timer, I/O, a call, a thread or a sign
 
       const goro::detail::unique_fd kernel_timer(timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK));
       const itimerspec once{{}, {0, std::chrono::nanoseconds(pause).count()}};
-      timerfd_settime(kernel_timer.get(), 0, &once, nullptr);
+      EXPECT_EQ(timerfd_settime(kernel_timer.get(), 0, &once, nullptr), 0);
       EXPECT(co_await goro::readable(kernel_timer.get()));
 
       const goro::signal_set alarms(SIGALRM);

@@ -52,7 +52,8 @@ struct waiter : list_node {
 
   /// Tries to become the one waker of this waiter's G. Acquires the G's writes before it waited.
   [[nodiscard]] bool claim(std::uint8_t bits = claim_bit::claimed) const noexcept {
-    if (g->owner && g->owner->stopped.load(relaxed)) [[unlikely]] return false;
+    if (g->owner && g->owner->stopped.load(relaxed)) [[unlikely]]
+      return false;
     return exclusive || claim_shared(bits);
   }
 
@@ -117,7 +118,8 @@ class wait_queue : public list<waiter> {
   bool serve_one(g_list& woken, Transfer transfer) {
     constexpr bool sure = std::is_nothrow_invocable_v<Transfer, waiter&>;
     while (waiter* const first = pop_front()) {
-      if (!first->claim(sure ? claim_bit::claimed : claim_bit::claimed | claim_bit::trial)) continue;
+      if (!first->claim(sure ? claim_bit::claimed : claim_bit::claimed | claim_bit::trial))
+        continue;
       if constexpr (sure) {
         transfer(*first);
       } else {

@@ -10,29 +10,33 @@
 
 namespace goro::detail {
 
-/// What a compiler calls a function, less its result, parameters and template arguments.
-[[gnu::cold]] inline std::string function_at(std::source_location where) {
-  std::string_view rest = where.function_name();
+/// Deals with the words that `rest` may start with outside any brackets. True if it dropped one.
+[[gnu::cold]] inline bool take_word(std::string_view& rest, std::string& name) {
   const auto skip = [&](std::string_view word) {
     const bool found = rest.starts_with(word);
     if (found) rest.remove_prefix(word.size());
     return found;
   };
+  for (const char* lambda : {"<lambda", "(anonymous class)", "(lambda"}) {
+    if (rest.starts_with(lambda)) name += "lambda";
+  }
+  if (skip("{anonymous}::") || skip("(anonymous namespace)::")) return true;
+  for (const std::string_view word : {" const", " mutable", " static"}) {
+    const bool whole = rest.size() == word.size() || rest.find_first_of(" :&", 1) == word.size();
+    if (whole && skip(word)) return true;
+  }
+  if (name.ends_with("lambda") && skip("::operator()")) return true;
+  if (!skip("operator()")) return false;
+  name += "operator()";
+  return true;
+}
+
+/// What a compiler calls a function, less its result, parameters and template arguments.
+[[gnu::cold]] inline std::string function_at(std::source_location where) {
+  std::string_view rest = where.function_name();
   std::string name;
   for (int depth = 0; !rest.empty() && (depth > 0 || !rest.starts_with(" ["));) {
-    if (depth == 0) {
-      if (skip("{anonymous}::") || skip("(anonymous namespace)::")) continue;
-      if (skip(" const") || skip(" mutable") || skip(" static")) continue;
-      if (rest.starts_with("<lambda") || rest.starts_with("(anonymous class)") ||
-          rest.starts_with("(lambda")) {
-        name += "lambda";
-      } else if (name.ends_with("lambda") && skip("::operator()")) {
-        continue;
-      } else if (skip("operator()")) {
-        name += "operator()";
-        continue;
-      }
-    }
+    if (depth == 0 && take_word(rest, name)) continue;
     const char letter = rest.front();
     rest.remove_prefix(1);
     if (letter == '(' || letter == '<') {

@@ -212,6 +212,8 @@ class worker {
     if (time >= sample_at_) {
       sample_at_ = time + delay_sampler::period;
       thread_.watching |= watch_bit::sample;
+    } else {
+      thread_.watching &= watch_bit::trace;  // Or a stretch with no wake-up would all be observed.
     }
     thread_.bias->renew(time, millisecond * host_.procs);
     p.queue.settle_in(thread_);
