@@ -41,6 +41,9 @@ if directories.length() == 0
 endif
 
 add_project_arguments('-Wconversion', '-Wshadow', language: 'cpp')
+if cpp.get_id() == 'gcc' # It forgets, in a precompiled header, that goro.hpp turns this off.
+  add_project_arguments('-Wno-subobject-linkage', language: 'cpp')
+endif
 fs = import('fs')
 
 # Only <goro/tls.hpp> needs it.

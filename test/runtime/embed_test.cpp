@@ -412,3 +412,14 @@ TEST_CASE("fork and exec passes on none of a runtime's descriptors") {
   CHECK(lists[1] == lists[0]);
   CHECK(lists[2] == lists[0]);
 }
+
+TEST_CASE("an after_func that is still due is freed with its runtime") {
+  auto owned = std::make_shared<int>();
+  const std::weak_ptr<int> watched = owned;
+  {
+    goro::runtime rt({.procs = 2});
+    rt.block_on([&] { goro::after_func(1h, [kept = std::move(owned)] { EXPECT(false); }); });
+    CHECK(!watched.expired());
+  }
+  CHECK(watched.expired());
+}

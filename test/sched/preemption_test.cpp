@@ -383,17 +383,17 @@ TEST_CASE("spare threads are reused, and retire without failing their requests")
     std::vector<test::connection> connections;
     for (int round = 0; round < 20; ++round) {
       connections.push_back(co_await test::connect());
-      goro::go(test::echo, connections.back().far);
+      goro::go(test::echo, connections.back().server);
       co_await goro::sleep(100us);  // This thread submits the echo's read, and then loses its P.
       co_await threads_used_by(4, nap);
     }
     EXPECT(test::process::workers() <= 9);
     while (test::process::workers() > 1) co_await goro::sleep(100ms);
     // The kernel flags work for a thread that is gone, and nothing follows that would clear that.
-    EXPECT_EQ(send(connections.front().near.native_handle(), "?", 1, 0), 1);
+    EXPECT_EQ(send(connections.front().client.native_handle(), "?", 1, 0), 1);
     co_await test::check_quiet();
     std::array<char, 1> reply{};
-    EXPECT(co_await connections.front().near.read_exact(reply));
+    EXPECT(co_await connections.front().client.read_exact(reply));
     for (const test::connection& each : connections) co_await test::check_echo(each.client);
   });
 }

@@ -138,13 +138,11 @@ class engine {
     const bool machines_ended = end_machines(give_up);
     const bool threads_ended = host_.blocking.stop() && machines_ended;
 
-    bool timers_left = false;
-    for (const auto& p : host_.processors()) {
-      p->io.reset();
-      timers_left = timers_left || !p->timers.empty();
-    }
-    if (threads_ended && !timers_left && host_.count_goroutines() == 0) return;
-    bury(std::move(remains_));
+    for (const auto& p : host_.processors()) p->io.reset();
+    if (!threads_ended || host_.count_goroutines() > 0) return bury(std::move(remains_));
+    g_list unstarted;
+    for (const auto& p : host_.processors()) p->timers.clear(unstarted);
+    while (goroutine* const g = unstarted.pop()) g->lifecycle(*g, goroutine::phase::discard);
   }
 
   /// Each P's holder drains its reactor. One that does not get to it in time has its P taken.

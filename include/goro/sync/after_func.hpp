@@ -29,6 +29,7 @@ class unlaunched {
 class delayed_call : timer_node, public std::enable_shared_from_this<delayed_call> {
  public:
   explicit delayed_call(origin from) : host_(from.host.shared_from_this()), site_(from.number) {
+    starts_goroutine = true;
     fire = [](timer_node& timer, g_list& woken) noexcept {
       auto& self = static_cast<delayed_call&>(timer);
       goroutine& g = self.next_.release();

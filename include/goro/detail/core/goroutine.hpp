@@ -60,9 +60,10 @@ struct g_owner {
 };
 
 struct goroutine {
-  enum class phase : std::uint8_t { start, finish };
+  enum class phase : std::uint8_t { start, finish, discard };
 
-  /// Starts the goroutine's function, or passes its outcome on and frees the record.
+  /// Starts the goroutine's function, or passes its outcome on and frees the record, or frees
+  /// one that will never start.
   void (*lifecycle)(goroutine& self, phase) noexcept = nullptr;
   g_owner* owner = nullptr;  ///< Null in a stand-in: see wake.hpp.
   frame* top = nullptr;      ///< Null before the start and after the end.

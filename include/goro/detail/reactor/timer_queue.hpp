@@ -20,6 +20,7 @@ struct timer_node {
   timer_node* sibling = nullptr;
   timer_node* before = nullptr;  ///< The elder sibling or else the parent. Null outside the heap.
   unsigned rank = 0;
+  bool starts_goroutine = false;  ///< Firing only gives one that has not started.
 };
 
 class timer_queue {
@@ -60,6 +61,15 @@ class timer_queue {
       timer_node& due = *top_.child;
       remove(due);
       due.fire(due, woken);
+    }
+  }
+
+  /// For a runtime that has stopped: drops every timer, and gives the goroutines that they owned.
+  void clear(g_list& unstarted) noexcept {
+    const spin_guard guard(lock_);
+    while (timer_node* const first = top_.child) {
+      remove(*first);
+      if (first->starts_goroutine) first->fire(*first, unstarted);
     }
   }
 
