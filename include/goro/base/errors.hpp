@@ -15,13 +15,13 @@ namespace goro {
 
 /// The failures that have no `std::errc` of their own.
 enum class errc : unsigned char {
-  closed = 1,     ///< The channel or socket was closed.
-  would_block,    ///< A `try_` call would have had to wait.
-  eof,            ///< The stream ended.
-  missing_port,   ///< The address has no ":port".
-  invalid_port,   ///< The port is not a number from 0 to 65535.
-  invalid_host,   ///< The part before the port is malformed.
-  line_too_long,  ///< `read_line` met its limit before the end of the line.
+  closed = 1,      ///< The channel or socket was closed.
+  would_block,     ///< A `try_` call would have had to wait.
+  eof,             ///< The stream ended.
+  missing_port,    ///< The address has no ":port".
+  invalid_port,    ///< The port is not a number from 0 to 65535.
+  invalid_host,    ///< The part before the port is malformed.
+  line_too_long,   ///< `read_line` met its limit before the end of the line.
   broken_promise,  ///< Every copy of a `promise` was dropped before one completed it.
 };
 
@@ -106,7 +106,8 @@ template <class Panic = panic>
 
 /// Prints what led up to an abort. The first runtime sets it, so only code that starts one compiles
 /// the dump.
-GORO_SHARED inline constinit std::atomic<void (*)(const std::exception_ptr&) noexcept> the_last_words;
+GORO_SHARED inline constinit std::atomic<void (*)(const std::exception_ptr&) noexcept>
+    the_last_words;
 
 [[noreturn, gnu::cold]] inline void abort_with_dump(const std::exception_ptr& cause) noexcept {
   if (const auto say = the_last_words.load()) say(cause);

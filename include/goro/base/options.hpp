@@ -27,7 +27,8 @@ struct options {
   /// allows it and epoll elsewhere.
   goro::backend backend = backend::automatic;
 
-  /// The bytes of `task` frames that one goroutine may have. Past it a call throws `stack_overflow`.
+  /// The bytes of `task` frames that one goroutine may have. Past it a call throws
+  /// `stack_overflow`.
   std::size_t max_stack = std::size_t{2} << 30;
 
   /// The most threads that run goroutines or `blocking` calls. At the limit, work waits for one.
@@ -49,7 +50,8 @@ struct options {
   /// Whether `run` throws `deadlock` when nothing can ever wake. A `runtime` never does.
   bool detect_deadlock = true;
 
-  /// A signal, such as SIGQUIT, on which `dump()` is printed to standard error. The program goes on.
+  /// A signal, such as SIGQUIT, on which `dump()` is printed to standard error. The program goes
+  /// on.
   int dump_signal = 0;
 };
 

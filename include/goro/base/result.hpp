@@ -85,7 +85,8 @@ class [[nodiscard("this may hold an error: test it, or call value() to throw it"
     if constexpr (is_void) {
       value_.emplace();
     } else {
-      detail::throw_panic("goro::result made from an empty error code, so it has no value or error");
+      detail::throw_panic(
+          "goro::result made from an empty error code, so it has no value or error");
     }
   }
 

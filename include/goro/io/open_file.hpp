@@ -1,8 +1,8 @@
 // What a `file` handle refers to, and the transfers on it.
 //
-// A regular file is read inline while its data is in memory, and otherwise as disk.hpp says. A small
-// write to the page cache is inline too: most file systems make a ring pass it to a kernel thread,
-// at ten times the cost. If it does block, the P is handed on as for any other call. Any
+// A regular file is read inline while its data is in memory, and otherwise as disk.hpp says. A
+// small write to the page cache is inline too: most file systems make a ring pass it to a kernel
+// thread, at ten times the cost. If it does block, the P is handed on as for any other call. Any
 // other kind is a stream, such as a terminal or a FIFO, whose descriptor may block and may be
 // shared with other processes. Its transfers wait for readiness, which can be cancelled, and then
 // take only what needs no waiting.
@@ -98,7 +98,8 @@ class open_file : public pool::allocated, public counted {
     std::error_code failure;
     while (count < enough && !failure && !(failure = scope_error())) {
       const io_request request = file->request_for(kind, bytes, offset, count);
-      int result = request.inbound() ? file->read_from_memory(request) : file->write_to_memory(request);
+      int result =
+          request.inbound() ? file->read_from_memory(request) : file->write_to_memory(request);
       if (result <= 0) result = co_await file->perform_slowly(request);
       if (result > 0) {
         count += static_cast<std::size_t>(result);

@@ -123,8 +123,8 @@ class runtime {
   void go_from(detail::call_site site, Fn&& fn, Args&&... args) {
     if constexpr (detail::check_detachable<Fn, Args...>()) {
       const entry open(*this);
-      detail::start_goroutine<detail::detached>({*host_, site}, detail::detached{}, std::forward<Fn>(fn),
-                                                std::forward<Args>(args)...);
+      detail::start_goroutine<detail::detached>({*host_, site}, detail::detached{},
+                                                std::forward<Fn>(fn), std::forward<Args>(args)...);
     }
   }
 
@@ -134,7 +134,8 @@ class runtime {
     const auto make_sink = [this](auto plain) {
       return detail::joinable_from_outside(std::move(plain), abandonment_);
     };
-    return detail::spawn_on({*host_, site}, make_sink, std::forward<Fn>(fn), std::forward<Args>(args)...);
+    return detail::spawn_on({*host_, site}, make_sink, std::forward<Fn>(fn),
+                            std::forward<Args>(args)...);
   }
 
   template <class Fn, class... Args>

@@ -12,7 +12,8 @@ namespace detail {
 /// A branch's value. One that has none was cancelled because a sibling's result had `failure`.
 template <class T>
 value_of<T> value_of_branch(call_of<T>& ended, [[maybe_unused]] const std::error_code* failure) {
-  if (ended.value) [[likely]] return std::move(*ended.value);
+  if (ended.value) [[likely]]
+    return std::move(*ended.value);
   if constexpr (is_result<T>) {
     return error_for(cancel_reason::cancelled);
   } else {
@@ -50,8 +51,8 @@ class branch_tuple {
       }
       return value_type(std::in_place_index<I>, value_of_branch(std::get<I>(outcomes_), failure));
     } else {
-      return std::apply([&](auto&... each) { return value_type(value_of_branch(each, failure)...); },
-                        outcomes_);
+      return std::apply(
+          [&](auto&... each) { return value_type(value_of_branch(each, failure)...); }, outcomes_);
     }
   }
 

@@ -53,7 +53,7 @@ class cond {
   template <class Guard>
   class notification : public detail::operation {
    public:
-  static constexpr const char* waits_for = "a cond";
+    static constexpr const char* waits_for = "a cond";
     notification(cond& awaited, Guard& guard) noexcept : cond_(awaited), guard_(guard) {}
 
     [[nodiscard]] detail::spin_lock* lock() const noexcept { return &cond_.lock_; }

@@ -117,7 +117,8 @@ class context_state : public pool::allocated, public counted, public cancel_sour
   /// Without recursion, since a chain of contexts may be long.
   static void destroy(context_state* state) noexcept {
     do {
-      if (state->shards_.load(relaxed)) [[unlikely]] return state->leave_to_shards();
+      if (state->shards_.load(relaxed)) [[unlikely]]
+        return state->leave_to_shards();
       context_state* const parent = state->parent_.detach();
       delete state;
       state = parent;
@@ -189,7 +190,8 @@ class context_state : public pool::allocated, public counted, public cancel_sour
 
   void note_user(int index) {
     last_user_ = index;
-    if (changes_of_user_.fetch_add(1, relaxed) == 64) [[unlikely]] add_shards();
+    if (changes_of_user_.fetch_add(1, relaxed) == 64) [[unlikely]]
+      add_shards();
   }
 
   void add_shards();
@@ -214,8 +216,10 @@ struct alignas(2 * cache_line) context_state::shard final : context_state {
 
 [[gnu::noinline]] inline void context_state::add_shards() {
   const scheduler* const host = this_thread().sched;
-  auto shards = std::make_unique<shard_set>(static_cast<std::size_t>(std::min<int>(host->procs, 64)));
-  for (auto& each : *shards) each = shared<context_state>(new shard(shared<context_state>::share(*this)));
+  auto shards =
+      std::make_unique<shard_set>(static_cast<std::size_t>(std::min<int>(host->procs, 64)));
+  for (auto& each : *shards)
+    each = shared<context_state>(new shard(shared<context_state>::share(*this)));
   shard_set* none = nullptr;
   if (!shards_.compare_exchange_strong(none, shards.get(), release, relaxed)) return;
   for (std::size_t left = shards.release()->size(); left > 0; --left) (void)drop_reference();

@@ -56,7 +56,8 @@ class family {
 
   /// Rethrows the failure, or gives it if it was a `result`'s.
   [[nodiscard]] const std::error_code* pass_on() const {
-    if (!error_) [[likely]] return nullptr;
+    if (!error_) [[likely]]
+      return nullptr;
     if (exception_) rethrow_here(exception_);
     return &*error_;
   }

@@ -104,7 +104,8 @@ class fork_join : public family, fork_job, continuation {
   }
 
   bool join(goroutine& g, thread_state& thread) noexcept {
-    if (promoted_ && !wait_for_goroutines(g)) [[unlikely]] return false;
+    if (promoted_ && !wait_for_goroutines(g)) [[unlikely]]
+      return false;
     return conclude(g, thread);
   }
 
@@ -116,7 +117,8 @@ class fork_join : public family, fork_job, continuation {
   bool conclude(goroutine& g, thread_state& thread) noexcept {
     g.scope = scope.outer;
     g.top->forking = false;
-    if (!exited_.load(relaxed) || threw()) [[likely]] return true;
+    if (!exited_.load(relaxed) || threw()) [[likely]]
+      return true;
     thread.next = step::exit;
     return false;
   }

@@ -13,8 +13,10 @@ class semaphore {
 
     explicit operator bool() const noexcept { return owner != nullptr; }
     void release() const noexcept {
-      if (owner->give_back(count)) [[likely]] return;
-      detail::report_bug("released more semaphore permits than were held: a guard releases its own");
+      if (owner->give_back(count)) [[likely]]
+        return;
+      detail::report_bug(
+          "released more semaphore permits than were held: a guard releases its own");
     }
   };
 
@@ -23,7 +25,7 @@ class semaphore {
 
   class request : public detail::operation {
    public:
-  static constexpr const char* waits_for = "a semaphore";
+    static constexpr const char* waits_for = "a semaphore";
     request(semaphore& from, std::int64_t count) : wanted_{&from, count} {
       if (count < 0)
         detail::throw_panic("goro: asked a semaphore for a negative number of permits");

@@ -129,7 +129,8 @@ class function_goroutine final : public registered_goroutine {
     tag = from.number;
     lifecycle = [](goroutine& self, phase now) noexcept {
       auto& record = static_cast<function_goroutine&>(self);
-      if (now == phase::discard) [[unlikely]] return delete &record;
+      if (now == phase::discard) [[unlikely]]
+        return delete &record;
       now == phase::start ? record.start() : record.finish();
     };
     sink_.attach(*this);

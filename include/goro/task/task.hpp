@@ -41,7 +41,8 @@ auto make_awaiter(Awaitable&& awaitable) {
 }
 
 template <class Awaitable>
-concept awaitable = is_operation<Awaitable> || has_own_awaiter<Awaitable> || foreign_awaitable<Awaitable>;
+concept awaitable =
+    is_operation<Awaitable> || has_own_awaiter<Awaitable> || foreign_awaitable<Awaitable>;
 
 template <awaitable Awaitable>
 using await_result = decltype(make_awaiter(std::declval<Awaitable>()).await_resume());
@@ -55,7 +56,8 @@ inline void check_stack(const goroutine& g, const thread_state& thread, std::uin
 /// Runs the frame that was just entered, if there is room on the native stack. True if it has
 /// returned. If not, the caller suspends too, and the scheduler loop takes over.
 inline bool run_entered(goroutine& g, thread_state& thread) noexcept {
-  if (stack_address() < thread.stack_floor || thread.spend_budget()) [[unlikely]] return false;
+  if (stack_address() < thread.stack_floor || thread.spend_budget()) [[unlikely]]
+    return false;
   frame& callee = *g.top;
   const frame* const caller = callee.caller->parent;
   callee.resume();
@@ -70,7 +72,7 @@ class call_awaiter : call_of<T> {
   static bool await_ready() noexcept { return false; }
 
   GORO_FLATTEN bool await_suspend(std::coroutine_handle<>,
-                     std::source_location where = std::source_location::current()) {
+                                  std::source_location where = std::source_location::current()) {
     thread_state& thread = this_thread();
     goroutine& g = *thread.current;
     check_stack(g, thread, callee_.unstarted().granules);
@@ -122,9 +124,11 @@ class promise_base : public frame {
 #if defined(__PIC__) && !defined(__PIE__)
     /// Only code for a shared library pays for this check.
     static void await_resume() noexcept {
-      if (this_thread().current) [[likely]] return;
-      fatal("a shared library has a copy of goro to itself: link the program with -rdynamic, and "
-            "build both with one version of goro");
+      if (this_thread().current) [[likely]]
+        return;
+      fatal(
+          "a shared library has a copy of goro to itself: link the program with -rdynamic, and "
+          "build both with one version of goro");
     }
 #endif
   };
@@ -141,7 +145,8 @@ class promise_base : public frame {
 
   [[gnu::cold, gnu::noinline]] void unhandled_exception(
       std::source_location function = std::source_location::current()) const noexcept {
-    the_trails.note_escape(std::current_exception(), static_cast<const frame*>(this), where, function);
+    the_trails.note_escape(std::current_exception(), static_cast<const frame*>(this), where,
+                           function);
     if (caller) {
       caller->error = std::current_exception();
     } else {

@@ -24,7 +24,9 @@ class alignas(cache_line) bias_slot {
   /// No lock carries it, since slot 0 is for the threads that have none.
   static constexpr bias_token revoked = 0xff00;
 
-  static constexpr std::uint8_t index_of(bias_token token) noexcept { return static_cast<std::uint8_t>(token); }
+  static constexpr std::uint8_t index_of(bias_token token) noexcept {
+    return static_cast<std::uint8_t>(token);
+  }
 
   // For the owner.
 
@@ -36,7 +38,8 @@ class alignas(cache_line) bias_slot {
     if (bias != token() || held_.load(relaxed)) return false;
     held_.store(lock, release);
     light_barrier();
-    if (bias == token()) [[likely]] return true;
+    if (bias == token()) [[likely]]
+      return true;
     leave();
     return false;
   }
@@ -67,8 +70,8 @@ class alignas(cache_line) bias_slot {
     if (index_ != 0) claimed_.store(false, release);
   }
 
-  // For the holder of a real lock, who has just cleared `bias` from it. A token that is issued again
-  // after that does no harm, as its owner then finds the lock unbiased.
+  // For the holder of a real lock, who has just cleared `bias` from it. A token that is issued
+  // again after that does no harm, as its owner then finds the lock unbiased.
 
   void revoke(bias_token bias) noexcept {
     if (live_.load() != bias) return;

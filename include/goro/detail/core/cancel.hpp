@@ -143,12 +143,14 @@ class cancel_scope : public cancel_source {
   /// Waits until an end that has reached this scope has also reached the contexts beside it.
   void await_spread() noexcept {
     for (cancel_scope* at = this; at; at = at->outer) {
-      { const spin_guard passing(at->lock); }
+      {
+        const spin_guard passing(at->lock);
+      }
       if (at->given) const spin_guard passing(at->given->lock);
     }
   }
 
-  waiter watch;  ///< The G's place in `waiters` while it is parked.
+  waiter watch;                  ///< The G's place in `waiters` while it is parked.
   continuation* fork = nullptr;  ///< See `frame::forking`.
   cancel_scope* const outer;
   cancel_source* given = nullptr;      ///< The context that `with` was given.

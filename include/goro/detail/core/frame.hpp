@@ -82,7 +82,8 @@ struct call_of : call {
   std::optional<value_of<T>> value;
 
   T take() {
-    if (error) [[unlikely]] rethrow_in(parent, std::exchange(error, nullptr));
+    if (error) [[unlikely]]
+      rethrow_in(parent, std::exchange(error, nullptr));
     if constexpr (!std::is_void_v<T>) return std::move(*value);
   }
 };

@@ -159,7 +159,8 @@ inline void fill(block_cache& cache, slab& from, std::size_t size, int count) no
       if (fresh) open.push_front(*fresh);
       if (fresh && holds_records(size_class)) mine.record_slabs.push_back(fresh->among_records);
       if (slab* const from = open.front()) {
-        fill(thread.caches[size_class], *from, size, thread.caches_closed ? 1 : batch_of(size_class));
+        fill(thread.caches[size_class], *from, size,
+             thread.caches_closed ? 1 : batch_of(size_class));
         if (!from->returned && from->untouched + size > slab_size) open.erase(*from);
         return;
       }
@@ -185,7 +186,8 @@ inline void fill(block_cache& cache, slab& from, std::size_t size, int count) no
 
 inline void* take_block(std::size_t size_class, std::size_t size, thread_state& thread) {
   block_cache& cache = thread.caches[size_class];
-  if (!cache.first) [[unlikely]] refill(thread, size_class);
+  if (!cache.first) [[unlikely]]
+    refill(thread, size_class);
   ++cache.room;
   return pop(cache.first, size);
 }
@@ -193,7 +195,8 @@ inline void* take_block(std::size_t size_class, std::size_t size, thread_state& 
 inline void return_block(void* block, std::size_t size_class, thread_state& thread) noexcept {
   block_cache& cache = thread.caches[size_class];
   push(cache.first, block, size_of(size_class));
-  if (--cache.room < 0) [[unlikely]] overflow(thread, size_class);
+  if (--cache.room < 0) [[unlikely]]
+    overflow(thread, size_class);
 }
 
 inline void* allocate(std::size_t size, thread_state& thread = this_thread()) {

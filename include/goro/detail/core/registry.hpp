@@ -1,7 +1,8 @@
 // Where goroutine records live, so that all of them can be found at no cost to starting one.
 //
 // Records have size classes of their own in the pool, whose slabs can be walked. A block there
-// that holds no launched goroutine reads as `created`. The few records too large for the pool are listed.
+// that holds no launched goroutine reads as `created`. The few records too large for the pool are
+// listed.
 #pragma once
 
 #include <goro/detail/core/goroutine.hpp>

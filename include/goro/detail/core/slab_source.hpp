@@ -52,8 +52,9 @@ class slab_source {
           return take_from(warm_);
         }
         if (!cold_.empty()) {
- resident_count_ += 1;
- return take_from(cold_); }
+          resident_count_ += 1;
+          return take_from(cold_);
+        }
       }
       add_chunk();
     }
@@ -117,7 +118,8 @@ class slab_source {
         mmap(nullptr, space, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (start == MAP_FAILED) throw std::bad_alloc();
     void* aligned = start;
-    auto* const memory = static_cast<std::byte*>(std::align(chunk_size, chunk_size, aligned, space));
+    auto* const memory =
+        static_cast<std::byte*>(std::align(chunk_size, chunk_size, aligned, space));
     if (aligned != start) munmap(start, 2 * chunk_size - space);
     munmap(memory + chunk_size, space - chunk_size);
     return memory;

@@ -36,7 +36,8 @@ class spin_lock {
  public:
   /// Takes the real lock.
   void lock(thread_state& thread = this_thread()) noexcept {
-    if (locked_.exchange(true, acquire)) [[unlikely]] lock_contended(thread);
+    if (locked_.exchange(true, acquire)) [[unlikely]]
+      lock_contended(thread);
     if (bias_slot::index_of(bias_.load(relaxed)) != thread.bias->index()) change_hands(thread);
   }
 
@@ -95,7 +96,8 @@ class spin_lock {
 class operation_guard {
  public:
   explicit operation_guard(spin_lock* lock, thread_state& thread = this_thread()) noexcept {
-    if (!lock) [[unlikely]] return;
+    if (!lock) [[unlikely]]
+      return;
     if (lock->try_biased(thread)) [[likely]] {
       biased_ = thread.bias;
     } else {

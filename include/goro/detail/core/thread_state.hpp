@@ -55,7 +55,8 @@ struct block_cache {
 
 inline constexpr std::size_t block_granule = 16;
 inline constexpr std::size_t block_sizes = 128;
-inline constexpr std::size_t block_classes = 2 * block_sizes;  ///< Goroutine records have their own.
+inline constexpr std::size_t block_classes =
+    2 * block_sizes;  ///< Goroutine records have their own.
 
 struct thread_state {
   // The monitor reads `depth` and writes `lease`. Everything else is the thread's own.
@@ -64,12 +65,13 @@ struct thread_state {
 
   step next = step::resume;
   std::uint8_t watching = 0;  ///< See observe.hpp.
-  int budget = 0;  ///< Awaits left before the scheduler loop looks around.
+  int budget = 0;             ///< Awaits left before the scheduler loop looks around.
   goroutine* current = nullptr;
   spin_lock* held_lock = nullptr;
   bias_slot* bias = the_bias_slots.data();
   nanos friction = 0;  ///< An estimate of the time lost to locks that other cores use.
-  std::uintptr_t stack_floor = 0;  ///< Below this address, a task is not called on the native stack.
+  std::uintptr_t stack_floor =
+      0;                      ///< Below this address, a task is not called on the native stack.
   processor* proc = nullptr;  ///< The P that the thread holds, or held last.
   scheduler* sched = nullptr;
   machine* self = nullptr;

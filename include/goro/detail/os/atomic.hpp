@@ -107,8 +107,8 @@ class doorbell {
     std::uint32_t expected = quiet;
     if (state_.compare_exchange_strong(expected, sleeping)) {
       while (state_.load() == sleeping) {
-        const long status = syscall(SYS_futex, &state_, wait_until_private, sleeping,
-                                    &until, nullptr, ~0U);
+        const long status =
+            syscall(SYS_futex, &state_, wait_until_private, sleeping, &until, nullptr, ~0U);
         if (status != 0 && errno == ETIMEDOUT) break;
       }
     }

@@ -1,8 +1,9 @@
 // Running one goroutine until it needs the scheduler.
 //
 // A task calls another on the native stack only down to `stack_floor`. Past that, and after any
-// suspension, frames are resumed from this loop, so no depth of calls relies on tail calls. An awaiter only records what the G wants; nothing is published
-// until `resume` has returned and the frame is at rest.
+// suspension, frames are resumed from this loop, so no depth of calls relies on tail calls. An
+// awaiter only records what the G wants; nothing is published until `resume` has returned and the
+// frame is at rest.
 #pragma once
 
 #include <goro/detail/sched/wake.hpp>
@@ -43,7 +44,8 @@ inline stop_cause execute(goroutine& g, thread_state& thread, bool& had_scope) n
       unwind(g);
       thread.next = step::resume;
     }
-    if (thread.next == step::resume && g.top && thread.spend_budget()) thread.next = step::reschedule;
+    if (thread.next == step::resume && g.top && thread.spend_budget())
+      thread.next = step::reschedule;
   }
   had_scope = g.scope != nullptr;
   if (thread.next == step::resume) {
@@ -69,7 +71,8 @@ inline stop_cause execute(goroutine& g, thread_state& thread, bool& had_scope) n
 }
 
 /// The same, for a trace or a sample of delays.
-[[gnu::noinline]] inline stop_cause execute_observed(goroutine& g, thread_state& thread, bool& had_scope) noexcept {
+[[gnu::noinline]] inline stop_cause execute_observed(goroutine& g, thread_state& thread,
+                                                     bool& had_scope) noexcept {
   if (g.tag & goroutine::timed) thread.sched->delays.end(g);
   const bool traced = (thread.watching & watch_bit::trace) != 0;
   trace_event slice = traced ? begin_slice(g, thread) : trace_event{};

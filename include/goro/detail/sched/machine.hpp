@@ -30,10 +30,10 @@ struct machine : list_node {
   doorbell bell;
   processor* given = nullptr;
 
-  atomic<bool> pausable{false};  ///< It is displaced, and the monitor is finished with its lease.
-  hint<bool> overran;            ///< Its G has outlasted a slice, and counts among `overrunners`.
+  atomic<bool> pausable{false};   ///< It is displaced, and the monitor is finished with its lease.
+  hint<bool> overran;             ///< Its G has outlasted a slice, and counts among `overrunners`.
   atomic<bool> displaced{false};  ///< Its G runs, or is paused, without a P.
-  bool abandoned = false;  ///< The runtime stopped without it. Guarded by `hand_off_lock`.
+  bool abandoned = false;         ///< The runtime stopped without it. Guarded by `hand_off_lock`.
   int pauses_put_off = 0;
   nanos excused_at = never;  ///< It is not paused while `monitor_able_at` stays at this.
   nanos spare_since = 0;
@@ -56,7 +56,9 @@ class machine_queue {
     size_.fetch_add(1);
   }
 
-  machine* take_oldest() noexcept { return take_oldest_if([](const machine&) { return true; }); }
+  machine* take_oldest() noexcept {
+    return take_oldest_if([](const machine&) { return true; });
+  }
 
   template <class Predicate>
   machine* take_oldest_if(Predicate wanted) noexcept {

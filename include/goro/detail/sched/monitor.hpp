@@ -1,8 +1,8 @@
 // The monitor: a thread that takes the P from an M that is blocked or past its slice.
 //
-// It looks at each P about once a millisecond, more often just after a hand-off, and sleeps for good
-// once every P does. A P that has missed its checkpoints is nudged, which a goroutine answers at its
-// next await. Only one that does not await, or that sleeps in the kernel, loses its P.
+// It looks at each P about once a millisecond, more often just after a hand-off, and sleeps for
+// good once every P does. A P that has missed its checkpoints is nudged, which a goroutine answers
+// at its next await. Only one that does not await, or that sleeps in the kernel, loses its P.
 // thread_state.hpp has the handshake, and preempt.hpp what becomes of a displaced M.
 #pragma once
 
@@ -80,7 +80,8 @@ class monitor {
   void park(nanos until) noexcept {
     host_.monitor_parked.store(true);
     if (host_.idle.read().awake() == 0 && !report_if_no_goroutines()) {
-      if (idle_watch* const watch = host_.when_idle.load()) until = std::min(until, watch->on_idle(host_));
+      if (idle_watch* const watch = host_.when_idle.load())
+        until = std::min(until, watch->on_idle(host_));
       host_.monitor_bell.wait(until);
     }
     if (!host_.monitor_parked.exchange(false)) active_at_ = now();
@@ -209,7 +210,7 @@ class monitor {
   nanos active_at_ = time_;
   nanos alert_until_ = 0;
   bool blocked_lately_ = false;  ///< The last M to be displaced was blocked.
-  bool helpless_ = false;  ///< A P has been stuck for long where it cannot be seized.
+  bool helpless_ = false;        ///< A P has been stuck for long where it cannot be seized.
 };
 
 }  // namespace goro::detail

@@ -48,14 +48,15 @@ class preemption {
     const std::lock_guard guard(installing_);
     if (!std::exchange(shared_.surveyed, true)) dl_iterate_phdr(note_library, nullptr);
 
-    struct sigaction action {};
+    struct sigaction action{};
     if (sigaction(signal, nullptr, &action) == 0) {
       if (action.sa_sigaction == shared_.handler && shared_.handler) return;
       auto& earlier = shared_.earlier.at(static_cast<std::size_t>(signal));
       if (is_handler(action) || earlier.load()) earlier.store(new replaced{action, earlier.load()});
       if (!shared_.handler) shared_.handler = on_signal;
       // The host's signals keep their stack, and go on interrupting calls if they did.
-      const int kept = is_handler(action) ? action.sa_flags & (SA_RESTART | SA_ONSTACK) : SA_RESTART;
+      const int kept =
+          is_handler(action) ? action.sa_flags & (SA_RESTART | SA_ONSTACK) : SA_RESTART;
       action.sa_flags = SA_SIGINFO | kept;
       action.sa_sigaction = shared_.handler;
       if (sigaction(signal, &action, nullptr) == 0) return;
@@ -102,15 +103,16 @@ class preemption {
   static int note_library(dl_phdr_info* library, std::size_t, void*) noexcept {
     const std::string_view path = library->dlpi_name;
     const std::string_view name = path.substr(path.rfind('/') + 1);
-    constexpr std::array system = {"libc.",     "libstdc++.",  "libc++",     "libgcc_s.",
-                                   "ld-",       "libjemalloc", "libtcmalloc", "libmimalloc"};
+    constexpr std::array system = {"libc.", "libstdc++.",  "libc++",      "libgcc_s.",
+                                   "ld-",   "libjemalloc", "libtcmalloc", "libmimalloc"};
     if (std::ranges::none_of(system, [&](const char* start) { return name.starts_with(start); })) {
       return 0;
     }
     for (const auto& part : std::span(library->dlpi_phdr, library->dlpi_phnum)) {
       if (part.p_type == PT_LOAD && (part.p_flags & PF_X) != 0 &&
           shared_.library_count < shared_.libraries.size()) {
-        shared_.libraries[shared_.library_count++] = {library->dlpi_addr + part.p_vaddr, part.p_memsz};
+        shared_.libraries[shared_.library_count++] = {library->dlpi_addr + part.p_vaddr,
+                                                      part.p_memsz};
       }
     }
     return 0;
@@ -136,7 +138,8 @@ class preemption {
     thread_state& thread = this_thread();
     machine* const m = thread.self;
     if (!may_pause(thread)) return;
-    if (in_system_library(*static_cast<ucontext_t*>(context)) && ++m->pauses_put_off < most_put_off) {
+    if (in_system_library(*static_cast<ucontext_t*>(context)) &&
+        ++m->pauses_put_off < most_put_off) {
       return;
     }
     const int saved_errno = errno;

@@ -29,7 +29,7 @@ struct processor : sleeper {
   atomic<bool> closed{false};  ///< The runtime has stopped, and the reactor is drained.
 
   alignas(cache_line) hint<std::uint32_t> handovers;  ///< Counts `runnext` fills and forks.
-  hint<std::uint64_t> started;  ///< Goroutines.
+  hint<std::uint64_t> started;                        ///< Goroutines.
   atomic<std::uint64_t> finished{0};
   fork_list forks;
   timer_queue timers;

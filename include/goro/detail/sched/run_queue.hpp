@@ -4,7 +4,8 @@
 // and then claim them by advancing `head_`; a loser has read nothing that it goes on to use.
 //
 //   tail_   released by the owner after it fills a slot, acquired by thieves before they read it
-//   head_   released by a consumer after it reads slots, acquired by the owner before it reuses them
+//   head_   released by a consumer after it reads slots, acquired by the owner before it reuses
+//   them
 //
 // Thieves also take a lock, which the owner never waits for. While it is biased to the owner, no
 // thief is at work, and plain stores do in place of the owner's read-modify-writes.
@@ -38,7 +39,9 @@ class run_queue {
   }
 
   /// Owner only. Bids for the bias, and ends an earlier owner's.
-  void settle_in(thread_state& thread) noexcept { const operation_guard passing(&thieves_, thread); }
+  void settle_in(thread_state& thread) noexcept {
+    const operation_guard passing(&thieves_, thread);
+  }
 
   /// Owner only.
   goroutine* pop(const thread_state& thread = this_thread()) noexcept {
@@ -92,7 +95,8 @@ class run_queue {
 
   /// Owner only. Gives the G that was there. Nobody else fills the slot, so an empty one needs no
   /// exchange. The release pairs with a thief's `steal_next`.
-  [[nodiscard]] goroutine* put_next(goroutine& g, const thread_state& thread = this_thread()) noexcept {
+  [[nodiscard]] goroutine* put_next(goroutine& g,
+                                    const thread_state& thread = this_thread()) noexcept {
     if (has_next()) return swap_next(&g, thread);
     next_.store(&g, release);
     return nullptr;

@@ -12,7 +12,8 @@ namespace goro::detail {
 
 class searcher {
  public:
-  explicit searcher(scheduler& host, thread_state& thread) noexcept : host_(host), thread_(thread) {}
+  explicit searcher(scheduler& host, thread_state& thread) noexcept
+      : host_(host), thread_(thread) {}
 
   /// Looks through the other Ps until it has a goroutine, `interrupted()` or its time is up.
   template <class Interrupted>
@@ -39,7 +40,8 @@ class searcher {
 
   /// Called before the P does anything but search or sleep.
   void stop_searching() noexcept {
-    if (searching_) [[unlikely]] pass_on_search();
+    if (searching_) [[unlikely]]
+      pass_on_search();
   }
 
   /// Called when a search, or a sleep, has ended in work.
@@ -109,7 +111,8 @@ class searcher {
   /// Waking a sleeping core takes several times as long as a local round trip. So a P whose last
   /// sleep was cut short by I/O polls for a moment first, if there is a CPU to spare for that.
   bool await_reply(processor& p, nanos since, g_list& woken) noexcept {
-    if (host_.procs == 1 || host_.cpus == 1 || host_.idle.glance().awake() > host_.cpus) return false;
+    if (host_.procs == 1 || host_.cpus == 1 || host_.idle.glance().awake() > host_.cpus)
+      return false;
     const nanos until = std::min(since + reply_time, p.timers.earliest());
     while (woken.empty() && host_.global.empty() && now() < until) {
       if (p.io->has_work()) p.io->poll(woken);
@@ -157,7 +160,8 @@ class searcher {
   }
 
   void wake_monitor() noexcept {
-    if (host_.monitor_parked.load() && host_.monitor_parked.exchange(false)) host_.monitor_bell.ring();
+    if (host_.monitor_parked.load() && host_.monitor_parked.exchange(false))
+      host_.monitor_bell.ring();
   }
 
   [[gnu::noinline]] void pass_on_search() noexcept {
@@ -207,7 +211,8 @@ class searcher {
     if (duty == idle_set::duty::none) return false;
     return std::ranges::any_of(host_.processors(), [&](const auto& other) {
       if (other->queue.size() > 0) return true;
-      return duty == idle_set::duty::last_look && (other->queue.has_next() || !other->forks.empty());
+      return duty == idle_set::duty::last_look &&
+             (other->queue.has_next() || !other->forks.empty());
     });
   }
 
@@ -227,7 +232,7 @@ class searcher {
   nanos busy_since_ = never, busy_ = 0, patient_until_ = 0;
   bool patient_ = false;
   bool conversing_ = false;  ///< Its last sleep was brief, and I/O ended it.
-  bool watched_ = false;  ///< A patient nap has passed since the other Ps were noted.
+  bool watched_ = false;     ///< A patient nap has passed since the other Ps were noted.
 };
 
 }  // namespace goro::detail

@@ -33,13 +33,15 @@ struct thread_goroutine : stand_in {
 
 inline void announce_surplus(scheduler& host) noexcept {
   light_barrier();
-  if (host.idle.glance().needs_searcher()) [[unlikely]] wake_searcher(host);
+  if (host.idle.glance().needs_searcher()) [[unlikely]]
+    wake_searcher(host);
 }
 
 inline void announce_handover(scheduler& host, processor& p) noexcept {
   p.handovers += 1;
   light_barrier();
-  if (host.idle.glance().needs_looker()) [[unlikely]] wake_searcher(host);
+  if (host.idle.glance().needs_looker()) [[unlikely]]
+    wake_searcher(host);
 }
 
 /// Queues a goroutine from any thread.
@@ -53,7 +55,8 @@ inline void announce_handover(scheduler& host, processor& p) noexcept {
   wake_searcher(host);
 }
 
-[[gnu::noinline]] inline void push_to_full_queue(scheduler& host, processor& p, goroutine& g) noexcept {
+[[gnu::noinline]] inline void push_to_full_queue(scheduler& host, processor& p,
+                                                 goroutine& g) noexcept {
   do {
     if (const g_list half = p.queue.take_half(); !half.empty()) host.global.push(half);
   } while (!p.queue.push(g));
@@ -62,7 +65,8 @@ inline void announce_handover(scheduler& host, processor& p) noexcept {
 
 /// Queues a goroutine behind the others on the caller's own P. The caller announces it.
 inline void push_local(scheduler& host, processor& p, goroutine& g) noexcept {
-  if (!p.queue.push(g)) [[unlikely]] push_to_full_queue(host, p, g);
+  if (!p.queue.push(g)) [[unlikely]]
+    push_to_full_queue(host, p, g);
 }
 
 /// Makes a goroutine the next to run on the caller's own P.
@@ -78,9 +82,11 @@ inline void push_next(const thread_state& thread, processor& p, goroutine& g) no
 
 /// Lets go of a claimed G. True if it is one of this thread's runtime, for the caller to queue.
 inline bool release_claimed(goroutine& g, thread_state& thread) noexcept {
-  if (!finish_waking(g)) [[unlikely]] return false;
+  if (!finish_waking(g)) [[unlikely]]
+    return false;
   g.state = g_state::runnable;
-  if (thread.watching) [[unlikely]] observe_ready(g, thread);
+  if (thread.watching) [[unlikely]]
+    observe_ready(g, thread);
   if (g.owner == nullptr) [[unlikely]] {
     g.lifecycle(g, goroutine::phase::start);
   } else if (g.owner != thread.sched) [[unlikely]] {
@@ -130,7 +136,8 @@ class waking : public g_list {
   processor* const p = &host == thread.sched ? thread.usable_processor() : nullptr;
   count_start(host, p);
   g.state = g_state::runnable;
-  if (thread.watching) [[unlikely]] observe_ready(g, thread);
+  if (thread.watching) [[unlikely]]
+    observe_ready(g, thread);
   if (p) [[likely]] {
     push_next(thread, *p, g);
   } else {
@@ -151,8 +158,9 @@ inline void arm_timer(scheduler& host, timer_node& timer, nanos when) noexcept {
   }
 }
 
-[[gnu::noinline]] inline void cancel_now(cancel_source& source, cancel_reason why = cancel_reason::cancelled,
-                       std::error_code cause = {}) noexcept {
+[[gnu::noinline]] inline void cancel_now(cancel_source& source,
+                                         cancel_reason why = cancel_reason::cancelled,
+                                         std::error_code cause = {}) noexcept {
   waking woken;
   source.cancel(why, cause, woken);
 }
@@ -172,7 +180,8 @@ inline void cancel_outermost(cancel_scope& scope, g_list& woken) noexcept {
 
 /// Whether the scope, or one around it, has ended.
 inline bool has_ended(cancel_scope& scope) noexcept {
-  if (!scope.joined()) [[unlikely]] join_outer_scopes(scope);
+  if (!scope.joined()) [[unlikely]]
+    join_outer_scopes(scope);
   return scope.ended();
 }
 

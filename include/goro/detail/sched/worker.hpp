@@ -82,14 +82,16 @@ class worker {
   }
 
   GORO_STEP goroutine* next_goroutine() noexcept {
-    if (--thread_.budget < 0) [[unlikely]] checkpoint();
+    if (--thread_.budget < 0) [[unlikely]]
+      checkpoint();
     if (!interrupted_) [[likely]] {
       if (goroutine* const g = p_->queue.take_next(thread_)) return g;
       pacer_.begin_turn();
       if (goroutine* const g = p_->queue.pop(thread_)) return g;
     }
     goroutine* const g = find_work();
-    if (g && host_.ended_scope.ended()) [[unlikely]] condemn(*g);
+    if (g && host_.ended_scope.ended()) [[unlikely]]
+      condemn(*g);
     return g;
   }
 
@@ -149,7 +151,8 @@ class worker {
     fork_guard::check_or_abort();
     machine& m = *thread_.self;
     lease_state seen = thread_.lease.load();
-    while (seen != lease_state::lost && !thread_.lease.compare_exchange_weak(seen, lease_state::held)) {}
+    while (seen != lease_state::lost &&
+           !thread_.lease.compare_exchange_weak(seen, lease_state::held)) {}
     const bool kept = seen != lease_state::lost;
     p_ = kept ? thread_.proc : nullptr;  // After a pause it is not the P that the G started on.
     thread_.budget = 0;

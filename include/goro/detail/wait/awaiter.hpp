@@ -18,8 +18,9 @@ class basic_awaiter : protected continuation {
  public:
   static bool await_ready() noexcept { return false; }
 
-  GORO_FLATTEN bool await_suspend(std::coroutine_handle<>,
-                     std::source_location where = std::source_location::current()) noexcept {
+  GORO_FLATTEN bool await_suspend(
+      std::coroutine_handle<>,
+      std::source_location where = std::source_location::current()) noexcept {
     thread_state& thread = this_thread();
     thread.enter_runtime();
     if (thread.spend_budget()) [[unlikely]] {
@@ -146,7 +147,8 @@ class operation_awaiter : public basic_awaiter<operation_awaiter<Op>, Op::timed>
         g.claim.store(claim_bit::parked, relaxed);  // The unlock releases it to the waker.
         enlist(op_, g, true);
         guard.keep_until_parked(thread);
-        this->suspend(thread, step::park, base::template parked<(Op::retries ? retry_if_told : nullptr), rouse>);
+        this->suspend(thread, step::park,
+                      base::template parked<(Op::retries ? retry_if_told : nullptr), rouse>);
         return false;
       }
     }

@@ -48,7 +48,8 @@ class choice {
 
     // Most selects have a case ready, and need only that case's lock.
     if (cases_.size() > 1) {
-      if (const verdict quick = draw([&](auto& op) GORO_STEP { return poll_alone(op); })) return quick;
+      if (const verdict quick = draw([&](auto& op) GORO_STEP { return poll_alone(op); }))
+        return quick;
     }
 
     nanos deadline = never;
@@ -211,7 +212,8 @@ class fixed_cases {
   static constexpr bool timed = (Ops::timed || ...);
   static constexpr bool is_join = !Select && (Ops::is_join && ...);
   static constexpr bool has_otherwise = Otherwise;
-  static constexpr const char* waits_for = sizeof...(Ops) == 1 ? std::array{Ops::waits_for...}[0] : "a select";
+  static constexpr const char* waits_for =
+      sizeof...(Ops) == 1 ? std::array{Ops::waits_for...}[0] : "a select";
 
   explicit fixed_cases(Ops&... ops) noexcept : ops_(ops...) {}
 
@@ -224,9 +226,8 @@ class fixed_cases {
 
   template <class Fn>
   GORO_STEP void each(Fn fn) const noexcept {
-    [&]<std::size_t... I>(std::index_sequence<I...>) GORO_STEP {
-      (fn(std::get<I>(ops_), I), ...);
-    }(std::index_sequence_for<Ops...>{});
+    [&]<std::size_t... I>(std::index_sequence<I...>)
+        GORO_STEP { (fn(std::get<I>(ops_), I), ...); }(std::index_sequence_for<Ops...>{});
   }
 
   template <class Fn>

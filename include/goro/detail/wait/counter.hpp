@@ -35,7 +35,7 @@ class counter {
 
   class wait : public operation {
    public:
-  static constexpr const char* waits_for = "goroutines to end";
+    static constexpr const char* waits_for = "goroutines to end";
     explicit wait(counter& watched) noexcept : counter_(&watched) {}
 
     [[nodiscard]] spin_lock* lock() const noexcept { return &counter_->lock_; }
