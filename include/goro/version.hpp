@@ -10,12 +10,14 @@
 
 #define GORO_JOIN_VERSION(major, minor, patch) goro_v##major##_##minor##_##patch
 #define GORO_NAME_VERSION(major, minor, patch) GORO_JOIN_VERSION(major, minor, patch)
+#define GORO_NAMESPACE GORO_NAME_VERSION(GORO_VERSION_MAJOR, GORO_VERSION_MINOR, GORO_VERSION_PATCH)
 
 // Every later `namespace goro` extends this one. So the version is in each symbol's name, and the
 // linker keeps two versions in one process apart.
-inline namespace GORO_NAME_VERSION(GORO_VERSION_MAJOR, GORO_VERSION_MINOR, GORO_VERSION_PATCH) {
+inline namespace GORO_NAMESPACE {
 namespace goro {}
-}  // namespace GORO_NAME_VERSION(GORO_VERSION_MAJOR,GORO_VERSION_MINOR,GORO_VERSION_PATCH)
+}  // namespace GORO_NAMESPACE
 
+#undef GORO_NAMESPACE
 #undef GORO_NAME_VERSION
 #undef GORO_JOIN_VERSION

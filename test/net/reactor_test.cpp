@@ -151,7 +151,7 @@ TEST_CASE("a busy P takes many queued connections in one pass over its goroutine
       for (; !done; ++turns) co_await goro::yield();
       co_return turns;
     });
-    while (streams.size() < 2 * count) streams.push_back((co_await listener.accept()).value());
+    while (streams.size() / 2 < count) streams.push_back((co_await listener.accept()).value());
     done = true;
     EXPECT(co_await passes < count);
   });
@@ -328,7 +328,7 @@ TEST_CASE("running out of descriptors is an error that neither spins nor loses t
 }
 
 TEST_CASE("where a seccomp filter refuses io_uring, epoll takes over and says why") {
-  const std::pair<int, int> refusals[] = {
+  const std::vector<std::pair<int, int>> refusals{
       {SYS_io_uring_setup, EPERM}, {SYS_io_uring_setup, ENOSYS}, {SYS_io_uring_enter, EPERM}};
   for (const auto& refusal : refusals) {
     test::expect_success(test::run_in_child([&] {

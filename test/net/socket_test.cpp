@@ -99,7 +99,7 @@ TEST_CASE("large writes from several goroutines arrive whole") {
 TEST_CASE("a vectored write takes empty parts, and more parts than one system call does") {
   test::run_on_1([]() -> task<> {
     const auto link = co_await test::connect();
-    const std::string text = test::pattern(3001 * 3000);
+    const std::string text = test::pattern(std::size_t{3001} * 3000);
     std::vector<std::string_view> parts(2000);
     for (std::size_t at = 0; at < text.size(); at += 3001) {
       parts.push_back(std::string_view(text).substr(at, 3001));
@@ -124,18 +124,19 @@ TEST_CASE("an address is read and written as in Go") {
 TEST_CASE("a malformed address gives an error that names the bad part") {
   test::run_on_1([]() -> task<> {
     using enum goro::errc;
-    const std::pair<std::string_view, goro::errc> cases[] = {{"", missing_port},
-                                                             {"127.0.0.1", missing_port},
-                                                             {"127.0.0.1:", missing_port},
-                                                             {"[::1]", missing_port},
-                                                             {"127.0.0.1:65536", invalid_port},
-                                                             {":-1", invalid_port},
-                                                             {":80x", invalid_port},
-                                                             {"::1:80", invalid_host},
-                                                             {"127.0.0.256:80", invalid_host},
-                                                             {"[::x]:80", invalid_host},
-                                                             {"http://a:80", invalid_host},
-                                                             {"a b:80", invalid_host}};
+    const std::vector<std::pair<std::string_view, goro::errc>> cases{
+        {"", missing_port},
+        {"127.0.0.1", missing_port},
+        {"127.0.0.1:", missing_port},
+        {"[::1]", missing_port},
+        {"127.0.0.1:65536", invalid_port},
+        {":-1", invalid_port},
+        {":80x", invalid_port},
+        {"::1:80", invalid_host},
+        {"127.0.0.256:80", invalid_host},
+        {"[::x]:80", invalid_host},
+        {"http://a:80", invalid_host},
+        {"a b:80", invalid_host}};
     for (const auto& entry : cases) {
       const std::error_code wanted = entry.second;
       EXPECT_EQ(net::listen(entry.first).error(), wanted);
