@@ -3,21 +3,27 @@ sample_files = [
   'blocking_calls.cpp',
   'leaks.cpp',
   'preemption.cpp',
-  'tour/context_timeout.cpp',
-  'tour/deep_recursion.cpp',
-  'tour/goexit.cpp',
-  'tour/hello.cpp',
-  'tour/main_returns.cpp',
-  'tour/num_goroutines.cpp',
-  'tour/parallel_files.cpp',
-  'tour/pipeline.cpp',
-  'tour/procs.cpp',
-  'tour/sleeping_loops.cpp',
-  'tour/split_sum.cpp',
-  'tour/wait_group.cpp',
-  'tour/worker_pool.cpp',
-  'tour/yield.cpp',
 ]
+
+# Each file compiles the whole runtime, which under a sanitizer is slow, and the tests cover more.
+if get_option('b_sanitize') == 'none'
+  sample_files += [
+    'tour/context_timeout.cpp',
+    'tour/deep_recursion.cpp',
+    'tour/goexit.cpp',
+    'tour/hello.cpp',
+    'tour/main_returns.cpp',
+    'tour/num_goroutines.cpp',
+    'tour/parallel_files.cpp',
+    'tour/pipeline.cpp',
+    'tour/procs.cpp',
+    'tour/sleeping_loops.cpp',
+    'tour/split_sum.cpp',
+    'tour/wait_group.cpp',
+    'tour/worker_pool.cpp',
+    'tour/yield.cpp',
+  ]
+endif
 
 # The same, run once on each backend.
 io_sample_files = [

@@ -45,6 +45,7 @@ EVERYWHERE = [
     (r"\bthe_bias_slots\b", "(*the_model_slots)"),
     (r"\bthe_thread_state\b", "the_model_threads[rl::thread_index()]"),
     (r"\bconstinit\b", ""),
+    (r"static_assert\(sizeof\(", "static_assert(true || sizeof("),
 ]
 
 # For each model, the lines that it must fail without.

@@ -52,19 +52,20 @@ inline rl::memory_order order(std::memory_order given, place at) {
   }
 }
 
-/// It holds any value as an integer. One made outside a simulation cannot be used.
+/// It holds any value as an integer. One made outside a simulation, such as a global serial number,
+/// can only be read or added to, and keeps its first value.
 template <class T>
 class atomic {
   using memory_order = std::memory_order;
   static constexpr memory_order seq_cst = std::memory_order_seq_cst;
 
  public:
-  atomic(T value = {}) {
+  atomic(T value = {}) : first_(value) {
     if (rl::is_ctx()) cell_.emplace().store(to_bits(value), rl::mo_relaxed, info());
   }
 
   [[nodiscard]] T load(memory_order how = seq_cst, place at = place::current()) const {
-    return from_bits(cell_->load(order(how, at), info(at)));
+    return cell_ ? from_bits(cell_->load(order(how, at), info(at))) : first_;
   }
   operator T() const { return load(); }
 
@@ -88,6 +89,7 @@ class atomic {
   }
 
   T fetch_add(T amount, memory_order how = seq_cst, place at = place::current()) {
+    if (!cell_) return first_;
     return from_bits(cell_->fetch_add(to_bits(amount), order(how, at), info(at)));
   }
   T fetch_sub(T amount, memory_order how = seq_cst, place at = place::current()) {
@@ -106,6 +108,7 @@ class atomic {
   static T from_bits(std::uint64_t bits) { return (T)bits; }
   // NOLINTEND(*-casting, *-int-to-ptr, *-cstyle-cast)
 
+  T first_;
   std::optional<rl::atomic<std::uint64_t>> cell_;
 };
 
