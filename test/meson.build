@@ -78,6 +78,7 @@ goro_test = executable(
   'goro_test',
   test_files + io_test_files,
   cpp_pch: 'pch/test_pch.hpp',
+  cpp_args: '-Wno-sign-conversion', # Tests index with int. Only Clang's -Wconversion minds.
   dependencies: [goro_dep, catch2_dep, openssl_dep],
   link_whole: test_main,
 )
