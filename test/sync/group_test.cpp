@@ -31,6 +31,13 @@ task<> exit_after(goro::clock::duration delay) {
   EXPECT(false);
 }
 
+/// A binary tree of forks that stops growing at `until`. Gives the most goroutines that it saw.
+task<std::size_t> fork_until(goro::clock::time_point until, int depth) {
+  if (depth == 0 || (depth > 5 && goro::clock::now() > until)) co_return 0;
+  const auto both = co_await goro::all(fork_until(until, depth - 1), fork_until(until, depth - 1));
+  co_return std::max({std::get<0>(both), std::get<1>(both), goro::num_goroutines()});
+}
+
 task<long> fibonacci(int n, int parks_at) {
   if (n == parks_at) co_await goro::yield();
   if (n < 2) co_return n;
@@ -207,6 +214,13 @@ TEST_CASE("the children of all can wait for each other") {
     co_await goro::all(receiver(), sender());
     co_await goro::all(thread_blocker(), sender());
     co_await goro::all(sender(), thread_blocker());
+  });
+}
+
+TEST_CASE("a long fork-join does not unfold into a crowd of goroutines") {
+  test::run_on_1([]() -> task<> {
+    const std::size_t most = co_await fork_until(goro::clock::now() + 500ms, 22);
+    EXPECT(most < 300);
   });
 }
 

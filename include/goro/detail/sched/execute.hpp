@@ -47,7 +47,7 @@ inline stop_cause execute(goroutine& g, thread_state& thread, bool& had_scope) n
     if (thread.next == step::resume && g.top && thread.spend_budget())
       thread.next = step::reschedule;
   }
-  had_scope = g.scope != nullptr;
+  had_scope = g.scope && !(g.top && g.top->forking);  // At a join it has no sibling left to run.
   if (thread.next == step::resume) {
     thread.next = step::finish;
     g.lifecycle(g, goroutine::phase::finish);

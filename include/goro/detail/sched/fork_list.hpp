@@ -39,12 +39,15 @@ class fork_list {
   goroutine* promote_oldest() noexcept { return promote(true); }
   goroutine* promote_newest() noexcept { return promote(false); }
 
+  /// Only if a child besides the first has started, as one that has just ended would have.
+  goroutine* promote_newest_if_begun() noexcept { return promote(false, 2); }
+
  private:
-  goroutine* promote(bool oldest) noexcept {
+  goroutine* promote(bool oldest, std::size_t least_started = 0) noexcept {
     if (empty()) return nullptr;
     const spin_guard guard(lock_);
     fork_job* const job = oldest ? jobs_.front() : jobs_.back();
-    goroutine* const child = job ? job->promote(*job) : nullptr;
+    goroutine* const child = job && job->next >= least_started ? job->promote(*job) : nullptr;
     if (child) advance(*job);
     return child;
   }

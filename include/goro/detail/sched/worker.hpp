@@ -137,7 +137,10 @@ class worker {
           continue;
         }
       } else if (had_scope) [[unlikely]] {
-        adopt(p_->forks.promote_newest());  // It may be the sibling that this G was to run next.
+        // The newest fork may be the sibling that this G was to run next. Promoting any more
+        // freely would have each promotion cause two, and unfold a whole tree in memory.
+        adopt(cause == stop_cause::finished ? p_->forks.promote_newest_if_begun()
+                                            : p_->forks.promote_newest());
       }
       // Left in `runnext`, a goroutine could be moved behind the one that yields to it.
       if (cause == stop_cause::yielded) adopt(p_->queue.take_next(thread_));
