@@ -96,7 +96,7 @@ goro::task<> file_write(number n) { return append(n, false); }
 goro::task<> file_sync(number n) { return append(n, true); }
 
 /// A percentile of the round trip. One client never pauses. A thousand each ask every 10 ms, which
-/// is about half of what one core can answer.
+/// is about half of what two cores can answer.
 goro::task<double> latency(number n, int clients, number per_thousand) {
   const auto address = serve_echo();
   const number each = n / clients;
