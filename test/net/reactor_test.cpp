@@ -352,7 +352,11 @@ TEST_CASE("a ring that finds no memory shrinks, or leaves its P to epoll") {
     const int descriptors = test::open_descriptors();
     rlimit locked{64 << 10, 64 << 10};
     setrlimit(RLIMIT_MEMLOCK, &locked);
-    goro::run({.procs = 16}, use_everything);
+    goro::run({.procs = 16}, []() -> task<> {
+      co_await use_everything();
+      // A goroutine that `run` abandons keeps its sockets.
+      co_await test::until([] { return goro::num_goroutines() == 1; });
+    });
 
     refuse(SYS_io_uring_setup, ENOMEM, 16);
     EXPECT(backend_here() == usual);

@@ -76,24 +76,22 @@ TEST_CASE("a short sleep is not rounded up to a millisecond on any backend") {
   }
 }
 
+// On virtual time. A real P that is late finds several due at once, and may run them in any order.
 TEST_CASE("sleepers wake in the order of their deadlines") {
-  test::run_in_order([]() -> task<> {
-    constexpr int count = 40;
-    std::vector<int> order;
-    goro::clock::time_point base;
-    // Only a round in which everyone was asleep before the first deadline says anything.
-    for (bool in_time = false; !std::exchange(in_time, true);) {
-      order.clear();
-      base = now() + 20ms;
-      co_await test::in_parallel(count, [&](int i) -> task<> {
-        const int place = i * 17 % count;
-        if (now() > base - 10ms) in_time = false;
+  constexpr int count = 40;
+  std::vector<int> order;
+  goro::simulate(1, [&]() -> task<> {
+    const auto base = goro::clock::now() + 20ms;
+    goro::wait_group sleepers;
+    for (int i = 0; i < count; ++i) {
+      sleepers.go([&order, base, place = i * 17 % count]() -> task<> {
         co_await goro::sleep_until(base + place * 100us);
         order.push_back(place);
       });
     }
-    EXPECT(order == test::numbers(count));
+    co_await sleepers.wait();
   });
+  CHECK(order == test::numbers(count));
 }
 
 TEST_CASE("zero and negative durations are due at once") {
