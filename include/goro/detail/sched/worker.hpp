@@ -46,6 +46,10 @@ class worker {
   /// How much of the thread's stack nested task calls may use.
   static constexpr std::uintptr_t native_call_room = std::uintptr_t{32} << 10;
 
+  /// A P with goroutines to run serves I/O this often. Their requests then go in one batch, and a
+  /// read that goes later is likelier to find its data and need no poll.
+  static constexpr nanos io_interval = 50 * microsecond;
+
   worker(scheduler& host, thread_state& thread) noexcept
       : host_(host), thread_(thread), searcher_(host, thread) {}
 
@@ -249,7 +253,10 @@ class worker {
     if (goroutine* const first = may_jump ? woken.pop() : nullptr) {
       if (release_claimed(*first, thread_)) adopt(p_->queue.put_next(*first));
     }
-    if (p_->io->poll(woken)) p_->checked_at = now();
+    if ((p_->queue.empty() || time >= io_due_) && p_->io->poll(woken)) {
+      p_->checked_at = now();
+      io_due_ = p_->checked_at + io_interval;
+    }
     adopt_woken(woken);
     // NOLINTNEXTLINE(readability-container-size-empty): `empty` counts `runnext` too
     if (p_->queue.has_next() && p_->queue.size() > 0) announce_surplus(host_);
@@ -364,6 +371,7 @@ class worker {
   std::uint32_t fork_epoch_ = 0;
   nanos fork_seen_at_ = 0;
   nanos sample_at_ = 0;
+  nanos io_due_ = 0;
 };
 
 /// A new spare M that is in no queue, or null if no thread can be had. The caller holds
