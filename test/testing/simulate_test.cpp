@@ -101,6 +101,13 @@ TEST_CASE("every kind of timer follows the virtual clock to the nanosecond") {
   CHECK((before <= time && time <= std::chrono::steady_clock::now()));
 }
 
+TEST_CASE("an after_func that is still due when a simulation ends is freed, and not called") {
+  const auto calls = std::make_shared<int>(0);
+  goro::simulate(1, [&] { goro::after_func(1h, [calls] { ++*calls; }); });
+  CHECK(calls.use_count() == 1);
+  CHECK(*calls == 0);
+}
+
 TEST_CASE("time passes for a goroutine that polls with yield") {
   const auto spin = []() -> task<> {
     for (;;) co_await goro::yield();

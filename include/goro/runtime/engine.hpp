@@ -28,7 +28,6 @@ inline void grow_descriptor_table() noexcept {
 
 /// A P can have either backend, so a ring that is refused late costs only that P its ring.
 inline std::unique_ptr<reactor> make_reactor(scheduler& host) {
-  if (host.processors().empty()) grow_descriptor_table();
   if (host.backend_in_use == backend::uring) {
     try {
       return std::make_unique<uring_reactor>(host.settings.ring_entries);
@@ -73,9 +72,25 @@ struct grave {
 };
 GORO_SHARED inline constinit atomic<grave*> the_newest_grave{nullptr};
 
-inline void bury(std::unique_ptr<grave> remains) noexcept {
-  grave* const kept = remains.release();
-  kept->older = the_newest_grave.exchange(kept);
+/// The first step of any ending. After it, no thread from outside queues anything.
+inline void mark_stopped(scheduler& host) noexcept {
+  host.stopped.store(true);
+  for (backoff wait; host.visitors.load() != 0;) wait.pause();
+}
+
+/// The last step, once the Ps are closed. It takes `remains` if anything can still reach the
+/// scheduler, and otherwise frees the calls that its timers would have started.
+inline void wind_down(std::unique_ptr<grave>& remains, bool threads_ended) noexcept {
+  scheduler& host = *remains->host;
+  for (const auto& p : host.processors()) p->io.reset();
+  if (!threads_ended || host.count_goroutines() > 0) {
+    grave* const kept = remains.release();
+    kept->older = the_newest_grave.exchange(kept);
+    return;
+  }
+  g_list unstarted;
+  for (const auto& p : host.processors()) p->timers.clear(unstarted);
+  while (goroutine* const g = unstarted.pop()) g->lifecycle(*g, goroutine::phase::discard);
 }
 
 class engine {
@@ -85,6 +100,7 @@ class engine {
         host_(*remains_->host) {
     if (is_simulating()) throw_panic("goro: a real runtime cannot be started in a simulation");
     enable_heavy_barrier();
+    grow_descriptor_table();
     if (std::string path = environment("GORO_TRACE"); !path.empty() && !the_recorder.is_on()) {
       trace_.emplace(std::move(path));
     }
@@ -124,8 +140,7 @@ class engine {
   void stop() noexcept {
     listing_.reset();
     dumper_.reset();
-    host_.stopped.store(true);
-    for (backoff wait; host_.visitors.load() != 0;) wait.pause();
+    mark_stopped(host_);
     // They may hold locks that the steps below need.
     while (machine* const m = host_.paused.take_oldest()) m->give(nullptr);
     for (const auto& p : host_.processors()) p->io->notify();
@@ -136,13 +151,7 @@ class engine {
     const nanos give_up = std::max(now() + grace, patient_until_);
     close_processors(give_up);
     const bool machines_ended = end_machines(give_up);
-    const bool threads_ended = host_.blocking.stop() && machines_ended;
-
-    for (const auto& p : host_.processors()) p->io.reset();
-    if (!threads_ended || host_.count_goroutines() > 0) return bury(std::move(remains_));
-    g_list unstarted;
-    for (const auto& p : host_.processors()) p->timers.clear(unstarted);
-    while (goroutine* const g = unstarted.pop()) g->lifecycle(*g, goroutine::phase::discard);
+    wind_down(remains_, host_.blocking.stop() && machines_ended);
   }
 
   /// Each P's holder drains its reactor. One that does not get to it in time has its P taken.

@@ -89,15 +89,13 @@ class simulator final : referee {
 
   /// Goroutines that are left are abandoned, as they are by `run`.
   ~simulator() override {
-    host_.stopped.store(true);
-    for (backoff wait; host_.visitors.load() != 0;) wait.pause();
+    mark_stopped(host_);
     close_processor(*p_);
-    p_->io.reset();
     host_.simulated_by = nullptr;
     thread_.lease.store(lease_state::lost, relaxed);
     thread_.proc = nullptr;
     thread_.sched = outer_;
-    if (host_.count_goroutines() > 0 || !p_->timers.empty()) bury(std::move(remains_));
+    wind_down(remains_, true);
   }
 
   [[nodiscard]] scheduler& host() const noexcept { return host_; }

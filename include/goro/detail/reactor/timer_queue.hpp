@@ -27,11 +27,6 @@ class timer_queue {
  public:
   [[nodiscard]] nanos earliest() const noexcept { return earliest_; }
 
-  [[nodiscard]] bool empty() noexcept {
-    const spin_guard guard(lock_);
-    return top_.child == nullptr;
-  }
-
   void arm(timer_node& timer, nanos when) noexcept {
     timer.when = when;
     timer.queue = this;
