@@ -363,6 +363,15 @@ TEST_CASE("run throws deadlock when nothing can wake, whatever came before") {
   CHECK(child.succeeded());
 }
 
+TEST_CASE("run throws deadlock when the last other thread ends long after the runtime fell idle") {
+  const auto child = test::run_in_child([] {
+    const std::jthread bystander([] { std::this_thread::sleep_for(200ms); });
+    EXPECT_IN(deadlock_of({.procs = 2}, [] { return receive(goro::chan<int>()); }), receive_line);
+  });
+  INFO(child.output);
+  CHECK(child.succeeded());
+}
+
 TEST_CASE("run throws no deadlock while a timer, I/O, a call, a thread or a signal can wake") {
   const auto child = test::run_in_child([] {
     goro::run({.procs = 2}, []() -> goro::task<> {

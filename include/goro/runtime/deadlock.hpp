@@ -1,5 +1,5 @@
-// Noticing that nothing can ever wake. The monitor asks just before it sleeps for good, so an idle
-// runtime is not woken for it.
+// Noticing that nothing can ever wake. The monitor asks just before it sleeps for good, so a
+// runtime that waits for a timer, I/O or a signal is not woken for it.
 //
 // No one figure is safe to read, as a wake-up in flight shows nowhere: a timer has left its queue,
 // say, and its goroutine has yet to reach one. So the check is bracketed. A P counts its entering
@@ -29,8 +29,10 @@ class deadlock_watch final : public idle_watch {
     if (signals == signal_hub::duty::serving) return never;
     if (signals == signal_hub::duty::delivering) return now() + settling_time;
     if (has_other_threads(host, signals == signal_hub::duty::dumping)) {
-      // The end of a thread makes no event. One more look is for a thread that is ending now.
-      return std::exchange(last_sleeps_, before) == before ? never : now() + second_look;
+      // The end of a thread makes no event, so look again, each time after twice as long.
+      const nanos time = now();
+      if (std::exchange(last_sleeps_, before) != before) idle_since_ = time;
+      return time + std::max(second_look, time - idle_since_);
     }
 
     const bool stirred = has_wakers(host) || !host.global.empty() || host.idle.read().awake() > 0;
@@ -85,6 +87,7 @@ class deadlock_watch final : public idle_watch {
   doorbell& alarm_;
   atomic<bool> fired_{false};
   std::uint64_t last_sleeps_ = 0;
+  nanos idle_since_ = 0;
 };
 
 }  // namespace goro::detail
