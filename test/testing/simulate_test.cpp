@@ -108,6 +108,19 @@ TEST_CASE("an after_func that is still due when a simulation ends is freed, and 
   CHECK(*calls == 0);
 }
 
+TEST_CASE("a panic from a plain call names the line of that call") {
+  const auto close_twice = [] {
+    const goro::chan<int> c;
+    c.close();
+    c.close();
+  };
+  CHECK_THAT(failure_of<goro::closed_channel>({}, close_twice), ContainsSubstring(this_line(-2)));
+  const auto count_down = [] { goro::wait_group().done(); };
+  CHECK_THAT(failure_of<goro::panic>({}, count_down), ContainsSubstring(this_line(-1)));
+  const auto release = [] { goro::semaphore(1).release(); };
+  CHECK_THAT(failure_of<goro::panic>({}, release), ContainsSubstring(this_line(-1)));
+}
+
 TEST_CASE("time passes for a goroutine that polls with yield") {
   const auto spin = []() -> task<> {
     for (;;) co_await goro::yield();

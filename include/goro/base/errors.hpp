@@ -3,10 +3,12 @@
 
 #include <goro/base/config.hpp>
 
+#include <array>
 #include <atomic>
 #include <cstdio>
 #include <cstdlib>
 #include <exception>
+#include <source_location>
 #include <stdexcept>
 #include <string>
 #include <system_error>
@@ -102,6 +104,16 @@ inline bool is_cancellation(std::error_code error) noexcept {
 template <class Panic = panic>
 [[noreturn, gnu::cold, gnu::noinline]] void throw_panic(const char* message) {
   throw Panic(message);
+}
+
+/// For a plain call, which no `co_await` would place in the program.
+template <class Panic = panic>
+[[noreturn, gnu::cold, gnu::noinline]] void throw_panic(const char* message,
+                                                        std::source_location where) {
+  std::array<char, 1024> text{};
+  (void)std::snprintf(text.data(), text.size(), "%s (called at %s:%u)", message, where.file_name(),
+                      where.line());
+  throw Panic(text.data());
 }
 
 /// Prints what led up to an abort. The first runtime sets it, so only code that starts one compiles

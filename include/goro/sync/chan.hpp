@@ -144,11 +144,11 @@ class channel_handle {
   }
 
   /// Wakes every waiter, from any thread. Buffered values can still be received.
-  void close() const
+  void close(std::source_location here = std::source_location::current()) const
     requires sends
   {
-    if (!state_) throw_panic("goro: close of a nil channel");
-    if (!state_->close()) throw_panic<closed_channel>("goro: close of a closed channel");
+    if (!state_) throw_panic("goro: close of a nil channel", here);
+    if (!state_->close()) throw_panic<closed_channel>("goro: close of a closed channel", here);
   }
 
   /// How many values are buffered, and how many can be.

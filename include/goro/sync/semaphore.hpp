@@ -85,10 +85,12 @@ class semaphore {
   }
 
   /// Throws `panic`, and changes nothing, if fewer than `count` are held.
-  void release(std::int64_t count = 1) {
-    if (count < 0) detail::throw_panic("goro: released a negative number of semaphore permits");
+  void release(std::int64_t count = 1,
+               std::source_location here = std::source_location::current()) {
+    if (count < 0)
+      detail::throw_panic("goro: released a negative number of semaphore permits", here);
     if (!give_back(count))
-      detail::throw_panic("goro: released more semaphore permits than were held");
+      detail::throw_panic("goro: released more semaphore permits than were held", here);
   }
 
  private:

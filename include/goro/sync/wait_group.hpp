@@ -27,13 +27,14 @@ class wait_group {
   }
 
   /// Throws `panic`, and changes nothing, if the count would be negative.
-  void add(std::int64_t change = 1) {
+  void add(std::int64_t change = 1, std::source_location here = std::source_location::current()) {
     if (count_.add(change)) [[likely]]
       return;
     detail::throw_panic(change < 0 ? "goro: negative wait_group counter: more done() than add()"
-                                   : "goro: wait_group counter overflow");
+                                   : "goro: wait_group counter overflow",
+                        here);
   }
-  void done() { add(-1); }
+  void done(std::source_location here = std::source_location::current()) { add(-1, here); }
 
   /// `goro::go`, counted until the goroutine has ended and its function has been destroyed.
   GORO_STARTER(void, go, go_from)
