@@ -468,3 +468,17 @@ TEST_CASE("each primitive may be destroyed as soon as a wait on it returns") {
     });
   });
 }
+
+TEMPLATE_TEST_CASE("a lock still wakes its waiters after a run that ended with one woken", "",
+                   goro::mutex, goro::rw_mutex) {
+  TestType lock;
+  const auto contend = [&](bool abandon) -> goro::task<> {
+    auto guard = co_await lock.lock();
+    const auto waiter = goro::spawn([&]() -> goro::task<> { (void)co_await lock.lock(); });
+    co_await goro::yield();
+    guard.unlock();
+    if (!abandon) EXPECT(co_await goro::timeout(10s, waiter));
+  };
+  test::run_on_1([&] { return contend(true); });
+  test::run_on_1([&] { return contend(false); });
+}

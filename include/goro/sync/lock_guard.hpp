@@ -37,6 +37,18 @@ class [[nodiscard("keep the guard in a variable, or the lock is released at once
   Hold hold_{};
 };
 
+/// Whether a waiter has been told to retry and has yet to, in which case no other need be woken.
+/// One whose runtime has stopped never will, and a lock may outlive that runtime.
+class pending_retry {
+ public:
+  explicit operator bool() const noexcept { return runtime_ && !runtime_->stopped.load(relaxed); }
+  void begin(const goroutine& g) noexcept { runtime_ = g.owner; }
+  void end() noexcept { runtime_ = nullptr; }
+
+ private:
+  const g_owner* runtime_ = nullptr;  ///< Never freed while it has a goroutine.
+};
+
 /// A waiter that has left the queue may have been handed the lock, and is not held up by itself.
 template <class Op>
 void describe_lock(const Op& op, const void* object, wait_target& to, auto holder) noexcept {

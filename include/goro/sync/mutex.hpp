@@ -36,7 +36,7 @@ class mutex {
     detail::outcome poll(detail::g_list&) noexcept {
       if (outcome == detail::outcome::retry) [[unlikely]] {
         outcome = detail::outcome::pending;
-        mutex_->retrying_ = false;
+        mutex_->retrying_.end();
       }
       if (mutex_->locked_ != 0) return detail::outcome::pending;
       mutex_->locked_ = locked_by(detail::this_thread().current);
@@ -105,8 +105,9 @@ class mutex {
     if (starving_ && hand_over(woken)) [[unlikely]]
       return;
     locked_ = 0;
-    if (!retrying_ && !waiters_.empty())
-      retrying_ = waiters_.wake_one(detail::outcome::retry, woken);
+    if (!waiters_.empty() && !retrying_ && waiters_.wake_one(detail::outcome::retry, woken)) {
+      retrying_.begin(*woken.back());
+    }
   }
 
   [[gnu::noinline]] bool hand_over(detail::g_list& woken) noexcept {
@@ -120,7 +121,7 @@ class mutex {
   detail::wait_queue waiters_;
   detail::spin_lock lock_;  ///< Guards the rest. Not first, so that GCC knows it is never null.
   bool starving_ = false;
-  bool retrying_ = false;                ///< A waiter has been told to retry, and has yet to.
+  detail::pending_retry retrying_;
   detail::hint<std::uintptr_t> locked_;  ///< 0, or `locked_by` its holder.
 };
 

@@ -38,7 +38,7 @@ class rw_mutex {
     detail::outcome poll(detail::g_list&) noexcept {
       if (outcome == detail::outcome::retry) [[unlikely]] {
         outcome = detail::outcome::pending;
-        mutex_->retrying_ = false;
+        mutex_->retrying_.end();
         lost_ = true;
       }
       if (Shared ? !mutex_->admits_readers() : mutex_->holders_ != 0)
@@ -126,7 +126,7 @@ class rw_mutex {
     while (holders_ == 0 && !retrying_ && !writers_.empty()) {
       auto& next = static_cast<lock_case<false>&>(*writers_.pop_front());
       if (!from_reader && !next.has_lost()) {
-        retrying_ = detail::wake(next, detail::outcome::retry, woken);
+        if (detail::wake(next, detail::outcome::retry, woken)) retrying_.begin(*next.g);
       } else if (detail::wake(next, detail::outcome::done, woken)) {
         holders_ = writer;
         holder_ = next.g;
@@ -136,9 +136,9 @@ class rw_mutex {
   }
 
   detail::wait_queue readers_, writers_;
-  detail::spin_lock lock_;    ///< Guards the rest. Not first, so that GCC knows it is never null.
-  bool retrying_ = false;     ///< A writer has been told to retry, and has yet to.
-  std::int64_t holders_ = 0;  ///< The number of readers, or `writer`.
+  detail::spin_lock lock_;  ///< Guards the rest. Not first, so that GCC knows it is never null.
+  detail::pending_retry retrying_;  ///< By a writer.
+  std::int64_t holders_ = 0;        ///< The number of readers, or `writer`.
   /// For a dump: who locked it last, unless somebody has unlocked it since.
   const detail::goroutine* holder_ = nullptr;
 };
