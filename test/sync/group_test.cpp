@@ -398,3 +398,17 @@ TEST_CASE("owning lambdas given to awaited calls are destroyed once") {
     EXPECT_EQ(live, 0);
   });
 }
+
+TEST_CASE("goexit in a call of for_each ends that call, and the other items have theirs") {
+  test::run_on_1_2_16([]() -> goro::task<> {
+    for (const int limit : {1, 3}) {
+      std::atomic<int> sum = 0;
+      const auto add = [&](int item) -> goro::task<> {
+        sum += item;
+        if (item % 2 == 0) co_await goro::goexit();
+      };
+      EXPECT(co_await goro::for_each(std::views::iota(0, 20), limit, add));
+      EXPECT_EQ(sum, 190);
+    }
+  });
+}

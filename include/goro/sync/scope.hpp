@@ -85,11 +85,14 @@ task<result<>> run_scope(Body body) {
 template <class View, class Fn>
 class range_workers {
  public:
-  range_workers(View& items, std::size_t limit, Fn& fn)
-      : next_(std::ranges::begin(items)),
-        end_(std::ranges::end(items)),
-        vacancies_(limit),
-        fn_(fn) {}
+  range_workers(View& items, Fn& fn)
+      : next_(std::ranges::begin(items)), end_(std::ranges::end(items)), fn_(fn) {}
+
+  /// For a new team. The last may have ended with items left, since `goexit` ends a worker.
+  [[nodiscard]] bool begin_shift(std::size_t limit) {
+    vacancies_ = limit;
+    return next_ != end_;
+  }
 
   void hire(group& team) {
     if (vacancies_ == 0 || next_ == end_) return;
@@ -118,14 +121,18 @@ class range_workers {
   mutex turn_;
   std::ranges::iterator_t<View> next_;
   std::ranges::sentinel_t<View> end_;
-  std::size_t vacancies_;
+  std::size_t vacancies_ = 0;
   Fn& fn_;
 };
 
 template <class View, class Fn>
 task<result<>> run_for_each(View items, std::size_t limit, Fn fn) {
-  range_workers<View, Fn> workers(items, limit, fn);
-  co_return co_await run_scope([&workers](group& team) { workers.hire(team); });
+  range_workers<View, Fn> workers(items, fn);
+  result<> outcome;
+  while (outcome && workers.begin_shift(limit)) {
+    outcome = co_await run_scope([&workers](group& team) { workers.hire(team); });
+  }
+  co_return outcome;
 }
 
 }  // namespace detail
