@@ -412,3 +412,13 @@ TEST_CASE("goexit in a call of for_each ends that call, and the other items have
     }
   });
 }
+
+TEST_CASE("what is destroyed with a child that has ended is under no context") {
+  test::run_on_1([]() -> goro::task<> {
+    std::optional<goro::context> seen;
+    std::shared_ptr<void> argument(nullptr, [&](void*) { seen = goro::current_context(); });
+    const auto start = [&](goro::group& g) { g.go([](const auto&) {}, std::move(argument)); };
+    EXPECT(co_await goro::timeout(1h, goro::scope(start)));
+    EXPECT(seen && !seen->deadline() && !seen->err());
+  });
+}

@@ -93,8 +93,7 @@ class end_callback : stand_in {
 
   static void call(goroutine& record, phase) noexcept {
     thread_state& thread = this_thread();
-    goroutine* const before = thread.current;
-    if (thread.next == step::finish) thread.current = nullptr;  // That record has been freed.
+    goroutine* const before = std::exchange(thread.current, thread.living());
     try {
       const user_section outside(thread);
       const std::unique_ptr<end_callback> self(&static_cast<end_callback&>(record));

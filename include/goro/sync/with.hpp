@@ -167,7 +167,7 @@ auto shield(X&& awaited) {
 /// `with`. Unless that one is the only limit, it also ends when the innermost `with`, `timeout` or
 /// child of a group does.
 inline context current_context() {
-  const detail::goroutine* const g = detail::this_thread().current;
+  const detail::goroutine* const g = detail::this_thread().living();
   detail::cancel_scope* const scope = g ? g->scope : nullptr;
   if (!scope) return {};
   if (scope == &detail::this_thread().sched->ended_scope) {

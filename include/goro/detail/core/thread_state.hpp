@@ -93,6 +93,11 @@ struct thread_state {
   /// The release pairs with the monitor's load of `depth`, and hands it the P's state.
   void leave_runtime() noexcept { depth.store(depth.load(relaxed) - 1, release); }
 
+  /// `current`, unless it has ended and only the destructors of what it owned are running.
+  [[nodiscard]] goroutine* living() const noexcept {
+    return next == step::finish ? nullptr : current;
+  }
+
   /// The P that the thread may use until it leaves the runtime, if any.
   [[nodiscard]] processor* usable_processor() const noexcept {
     return lease.load(relaxed) <= lease_state::nudged ? proc : nullptr;

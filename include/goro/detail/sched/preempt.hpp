@@ -168,7 +168,7 @@ class preemption {
 
   static void pause(thread_state& thread, machine& m, scheduler& host) noexcept {
     const runtime_section section(thread);
-    goroutine* const g = thread.next == step::finish ? nullptr : thread.current;
+    goroutine* const g = thread.living();
     {
       const visit running(host);
       if (!running) return m.probe->stop_signals();
