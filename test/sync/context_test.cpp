@@ -449,3 +449,14 @@ TEST_CASE("a context with children from many Ps cancels them all, and lives as l
     co_return;
   });
 }
+
+TEST_CASE("a deadline's stop callbacks run in a goroutine, even if its P is stuck") {
+  test::run({.procs = 2, .time_slice = 1h}, []() -> goro::task<> {
+    const goro::context ctx = goro::context().with_timeout(50ms);
+    std::atomic<std::size_t> goroutines = SIZE_MAX;
+    const std::stop_callback note(ctx.stop_token(), [&] { goroutines = goro::num_goroutines(); });
+    while (goroutines == SIZE_MAX) {}
+    EXPECT(goroutines > 0);
+    co_return;
+  });
+}

@@ -43,6 +43,7 @@ class monitor {
     set_up_thread("goro-monitor");
     ask_for_prompt_wake_ups();
     const runtime_section section;
+    section.thread().sched = &host;  // A timer that it serves may have to start a goroutine.
     for (monitor self(host); !host.stopped.load();) self.look_around();
   }
 
