@@ -413,13 +413,16 @@ TEST_CASE("fork and exec passes on none of a runtime's descriptors") {
   CHECK(lists[2] == lists[0]);
 }
 
-TEST_CASE("an after_func that is still due is freed with its runtime") {
-  auto owned = std::make_shared<int>();
-  const std::weak_ptr<int> watched = owned;
-  {
-    goro::runtime rt({.procs = 2});
-    rt.block_on([&] { goro::after_func(1h, [kept = std::move(owned)] { EXPECT(false); }); });
-    CHECK(!watched.expired());
-  }
-  CHECK(watched.expired());
+TEST_CASE("an after_func that outlives its runtime frees its function, and is not counted") {
+  const auto held = std::make_shared<int>();
+  const auto ctx = goro::context().with_cancel();
+  goro::runtime rt({.procs = 1});
+  rt.block_on([&] { ctx.after_func([held] {}); });
+  std::optional timer = rt.block_on([&] { return goro::after_func(1h, [held] {}); });
+  CHECK(rt.shutdown() == 0);
+  ctx.cancel();
+  CHECK(!timer->reset(1ms));
+  timer.reset();
+  CHECK(held.use_count() == 1);
+  CHECK(rt.stats().goroutines == 0);
 }

@@ -317,3 +317,13 @@ TEST_CASE("the handle of an after_func may outlive its runtime") {
 TEST_CASE("after_func outside a runtime throws") {
   CHECK_THROWS_AS(goro::after_func(1ms, [] {}), goro::panic);
 }
+
+TEST_CASE("the handle of an after_func still works after it is moved from") {
+  test::run_on_1([] {
+    std::pair first(goro::after_func(1h, [] {}), goro::context().after_func([] {}));
+    const auto moved = std::move(first);
+    // NOLINTNEXTLINE(bugprone-use-after-move)
+    EXPECT(first.first.stop() && first.second.stop());
+    EXPECT(!moved.first.stop() && !moved.second.stop());
+  });
+}

@@ -90,6 +90,7 @@ inline void wind_down(std::unique_ptr<grave>& remains, bool threads_ended) noexc
   }
   g_list unstarted;
   for (const auto& p : host.processors()) p->timers.clear(unstarted);
+  host.started_outside.fetch_sub(unstarted.size(), relaxed);  // Firing counted them.
   while (goroutine* const g = unstarted.pop()) g->lifecycle(*g, goroutine::phase::discard);
 }
 

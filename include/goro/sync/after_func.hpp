@@ -42,6 +42,7 @@ class delayed_call : timer_node, public std::enable_shared_from_this<delayed_cal
 
   /// Stops it, and sets it again if there is a time. True if it had been set and had not fired.
   bool set(std::optional<nanos> time) {
+    if (host_->stopped.load()) time.reset();  // It would never fire, and so never be freed.
     unlaunched other;
     if (time) other = {{*host_, site_}, [self = shared_from_this()] { return self->call(); }};
     const spin_guard guard(lock_);
@@ -78,6 +79,9 @@ class func_timer {
  public:
   explicit func_timer(std::shared_ptr<detail::delayed_call> call) noexcept
       : call_(std::move(call)) {}
+  // A move is a copy, so none is left without a timer.
+  func_timer(const func_timer&) = default;
+  func_timer& operator=(const func_timer&) = default;
 
   // NOLINTBEGIN(*-nodiscard)
   /// True if it prevented the call. It does not wait for one that has started.

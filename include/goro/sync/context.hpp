@@ -46,6 +46,10 @@ class context {
   /// The handle that `after_func` gives. Dropping it does not prevent the call.
   class callback {
    public:
+    // A move is a copy, so none is left without a hook.
+    callback(const callback&) = default;
+    callback& operator=(const callback&) = default;
+
     /// True if it prevented the call. It does not wait for one that has started.
     bool stop() const noexcept {  // NOLINT(*-nodiscard)
       if (!hook_->detach(*state_)) return false;

@@ -69,7 +69,10 @@ class launch_hook final : public end_hook {
   void discard() noexcept { job_ = {}; }
 
  private:
-  void run() noexcept override { launch(job_.release(), this_thread()); }
+  /// A runtime that has stopped may be freed with this hook, and must be left no goroutine.
+  void run() noexcept override {
+    if (const visit running(*host_); running) launch(job_.release(), this_thread());
+  }
 
   std::shared_ptr<scheduler> host_;
   unlaunched job_;
