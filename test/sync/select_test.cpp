@@ -350,3 +350,17 @@ TEST_CASE("a short timer or a context that wins a select never costs a value") {
     }
   });
 }
+
+TEST_CASE("a select over a span leaves the values of the sends that lose") {
+  test::run_on_1([]() -> goro::task<> {
+    const goro::chan<std::unique_ptr<int>> c(1);
+    std::vector<goro::send_case<std::unique_ptr<int>>> cases;
+    cases.push_back(c.emplace(std::make_unique<int>(7)));
+    co_await c.emplace();
+    EXPECT(!co_await goro::select(std::span(cases), goro::otherwise));
+    EXPECT(c.try_recv());
+    (void)co_await goro::select(std::span(cases));
+    const std::unique_ptr<int> got = c.try_recv().value();
+    EXPECT(got && *got == 7);
+  });
+}

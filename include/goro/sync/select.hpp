@@ -151,8 +151,7 @@ concept range_of_cases = std::ranges::input_range<accepted<Range>> &&
 template <bool Otherwise, class Range>
 auto select_from(Range&& cases) {
   using op_type = std::ranges::range_value_t<Range>;
-  if constexpr (std::is_lvalue_reference_v<Range> &&
-                std::is_constructible_v<std::span<op_type>, Range>) {
+  if constexpr (std::is_constructible_v<std::span<op_type>, Range>) {
     return range_select<std::span<op_type>, Otherwise>(cases);
   } else {
     std::vector<op_type> own;
@@ -183,8 +182,8 @@ auto select(Cases&&... cases) {
 GORO_ON_DEMAND
 auto select() { return detail::select_from<false>(std::vector<detail::otherwise_case>()); }
 
-/// Over a range of cases of one type, gives a `selected`. A named vector or array is used in
-/// place, and its receive cases can be used again.
+/// Over a range of cases of one type, gives a `selected`. A span, or a named vector or array, is
+/// used in place, and its receive cases can be used again.
 template <detail::range_of_cases Range>
 auto select(Range&& cases) {
   return detail::select_from<false>(detail::accept(std::forward<Range>(cases)));
