@@ -179,3 +179,25 @@ TEST_CASE("a signal that cannot be waited for is refused") {
     EXPECT(has_default_action(SIGUSR1));
   });
 }
+
+TEST_CASE("a buffered_reader gives back the room that one long request took") {
+  const int way = GENERATE(0, 1, 2);
+  test::run_on_1([way]() -> goro::task<> {
+    constexpr std::size_t large = 1 << 20;
+    const auto ends = goro::memory_stream_pair(2 * large);
+    const std::string sent = std::string(large, 'x') + "\nnext";
+    EXPECT(co_await ends.first.write(sent));
+    goro::buffered_reader in(ends.second);
+    while (in.buffered().size() < sent.size()) EXPECT(co_await in.fill());
+    EXPECT(in.capacity() > large);
+    if (way == 0) {
+      EXPECT(co_await in.read_line(large));
+    } else {
+      in.consume(large + 1);
+      if (way == 1) EXPECT(co_await in.readable());
+      if (way == 2) EXPECT(!co_await goro::timeout(0s, in.fill()));
+    }
+    EXPECT_EQ(in.capacity(), in.default_capacity);
+    EXPECT_EQ(in.buffered(), "next");
+  });
+}

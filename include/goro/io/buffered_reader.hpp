@@ -61,6 +61,13 @@ class buffered_reader {
     return source_.readable().or_already(!buffered().empty());
   }
 
+  auto readable()
+    requires requires(const Reader& source) { source.readable().or_already(true); }
+  {
+    give_back_room();
+    return std::as_const(*this).readable();
+  }
+
   /// The bytes that have been read ahead, for parsing in place. They stay put until the next wait.
   [[nodiscard]] std::string_view buffered() const noexcept {
     if (storage_.size() < end_) return {};  // It was moved from.
@@ -83,17 +90,24 @@ class buffered_reader {
     co_return more;
   }
 
+  /// The size of the buffer. One that has grown shrinks at the first wait that finds little in it.
+  [[nodiscard]] std::size_t capacity() const noexcept {
+    return std::max(capacity_, storage_.size());
+  }
+
   [[nodiscard]] Reader& source() noexcept { return source_; }
 
  private:
   std::string take(std::size_t kept, std::size_t dropped) {
     std::string line(buffered().substr(0, kept));
     begin_ += dropped;
+    give_back_room();
     return line;
   }
 
   task<result<std::size_t>> read_into(std::span<std::byte> room) {
     if (room.empty()) co_return std::errc::invalid_argument;
+    give_back_room();
     if (buffered().empty()) {
       if (room.size() >= capacity_) co_return co_await source_.read(room);
       const result<std::size_t> more = co_await fill();
@@ -105,12 +119,22 @@ class buffered_reader {
     co_return count;
   }
 
+  void give_back_room() noexcept try {
+    const std::string_view kept = buffered();
+    if (storage_.size() / 2 <= capacity_ || kept.size() >= capacity_) return;
+    std::string smaller(kept.empty() ? 0 : capacity_, '\0');
+    end_ = kept.copy(smaller.data(), kept.size());
+    begin_ = 0;
+    storage_.swap(smaller);
+  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the large buffer will do
+  }
+
   std::span<std::byte> make_room() {
+    give_back_room();
     const std::string_view kept = buffered();
     if (begin_ > 0 && !kept.empty()) std::memmove(storage_.data(), kept.data(), kept.size());
     begin_ = 0;
     end_ = kept.size();
-    if (end_ == 0 && storage_.size() > 2 * capacity_) std::string().swap(storage_);
     if (end_ == storage_.size()) storage_.resize(std::max(capacity_, 2 * end_));
     return detail::room_in(storage_).subspan(end_);
   }
