@@ -43,7 +43,7 @@ def draw(events: list[Event], start: float, end: float) -> Iterator[str]:
         yield f'<path d="M{x(time)} 22V{legend - 12}" stroke="#ddd"/>'
         yield f'<text x="{x(time)}" y="16" text-anchor="middle">{time:.0f} µs</text>'
     for row, (_, thread) in enumerate(tracks):
-        yield f'<text x="8" y="{TOP + ROW * row + 17}">P{thread - 1}</text>'
+        yield f'<text x="8" y="{TOP + ROW * row + 17}">P{thread % 10_000}</text>'
     for run in runs:
         width = max(x(run["ts"] + run["dur"]) - x(run["ts"]) - 1, 1.5)
         yield box(x(run["ts"]), y(run), width, BAR, run["name"])

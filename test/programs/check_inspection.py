@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 from xml.etree import ElementTree
 
 SCRIPTS = Path(__file__).parents[2] / "scripts"
@@ -39,6 +40,28 @@ def check_gdb(program: str, scratch: Path) -> None:
     assert leaks_in(dead) == wanted, dead
 
 
+def count_arrows(events: list[dict[str, Any]]) -> int:
+    """Binds them as Perfetto does: in order of time, to the slice that is open on their track.
+
+    Its older versions keep the file's order among events of one time, and newer ones take slices
+    first.
+    """
+    open_slices, tails, count = {}, set(), 0
+    for event in sorted(events, key=lambda event: float(event["ts"])):
+        if event["ph"] == "X":
+            open_slices[event["tid"]] = event
+        elif event["ph"] == "s":
+            waker = open_slices[event["tid"]]
+            assert event["ts"] <= waker["ts"] + waker["dur"] + 1e-4 and event["id"] not in tails
+            tails.add(event["id"])
+        elif event["ph"] == "f":
+            woken = open_slices[event["tid"]]
+            assert event["bp"] == "e" and woken["cat"] == "run" and woken["ts"] == event["ts"]
+            tails.remove(event["id"])
+            count += 1
+    return count
+
+
 def check_trace(program: str, scratch: Path) -> None:
     """Each run writes the file afresh, so it has the last."""
     file = scratch / "trace.json"
@@ -48,10 +71,8 @@ def check_trace(program: str, scratch: Path) -> None:
     assert sum(run["name"].startswith("open_session_with_a_context::") for run in runs) >= 100
     assert all(a["ts"] + a["dur"] <= b["ts"] + 1e-4 for a, b in zip(runs, runs[1:]))
 
-    tails = {e["id"]: e["ts"] for e in events if e["ph"] == "s"}
-    heads = {e["id"]: e["ts"] for e in events if e["ph"] == "f"}
-    assert len(heads) >= 100 and set(heads.values()) <= {run["ts"] for run in runs}
-    assert all(tails[arrow] <= time for arrow, time in heads.items())
+    assert count_arrows(events) >= 100
+    assert count_arrows(sorted(events, key=lambda event: event["ph"] != "X")) >= 100
 
     picture = ElementTree.fromstring(output_of(sys.executable, SCRIPTS / "trace_picture.py", file))
     assert len(picture.findall("{*}rect")) > len(runs)

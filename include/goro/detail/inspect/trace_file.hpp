@@ -66,16 +66,22 @@ class trace_file {
   }
 
  private:
+  /// A run that has yet to be written, and the arrow that ends in it, if any.
+  struct open_run {
+    const trace_event* run = nullptr;
+    std::size_t arrow = 0;
+  };
+
   void put(const std::string& text) { (void)std::fwrite(text.data(), 1, text.size(), file_); }
 
   [[gnu::cold]] static std::string microseconds(nanos span) {
     return fmt::format("{}.{:03}", span / microsecond, span % microsecond);
   }
 
-  /// `on` gives the track.
+  /// `on` gives the track. Perfetto takes a thread's id to be unique among all processes.
   [[gnu::cold]] void emit(char phase, const trace_event& on, nanos time, std::string_view rest) {
     put(fmt::format(R"({}{{"ph":"{}","pid":{},"tid":{},"ts":{},{}}})", std::exchange(comma_, ",\n"),
-                    phase, on.runtime, on.proc + 1,
+                    phase, on.runtime, std::uint64_t{on.runtime} * 10'000 + on.proc,
                     microseconds(std::max<nanos>(time - origin_, 0)), rest));
   }
 
@@ -103,12 +109,12 @@ class trace_file {
     return name = json_string(name);
   }
 
-  /// The latest run on the event's track, which has yet to be written.
-  [[gnu::cold]] const trace_event*& run_beside(const trace_event& event) {
+  /// The latest run on the event's track.
+  [[gnu::cold]] open_run& run_beside(const trace_event& event) {
     const auto [at, fresh] =
         tracks_.try_emplace(std::uintptr_t{event.runtime} << 16 | event.proc, runs_.size());
     if (fresh) {
-      runs_.push_back(nullptr);
+      runs_.emplace_back();
       emit('M', event, 0, R"("name":"process_name","args":{"name":"goro"})");
       emit('M', event, 0,
            fmt::format(R"("name":"thread_name","args":{{"name":"P{}"}})", event.proc));
@@ -118,26 +124,23 @@ class trace_file {
 
   /// An arrow must start in a slice, so a wake-up by the scheduler loop gets an empty one.
   [[gnu::cold]] void add_wake(const trace_event& wake) {
-    const trace_event*& waker = run_beside(wake);
-    if (!waker || waker->end < wake.start) {
-      finish_run(std::exchange(waker, nullptr), never);
+    open_run& waker = run_beside(wake);
+    if (!waker.run || waker.run->end < wake.start) {
+      finish_run(std::exchange(waker, {}), never);
       emit('X', wake, wake.start, R"("dur":0,"cat":"poll","name":"timer or I/O")");
     }
     arrows_[reinterpret_cast<std::uintptr_t>(wake.g)] = ++arrow_count_;
     emit('s', wake, wake.start, fmt::format(R"("cat":"wake","name":"wake","id":{})", arrow_count_));
   }
 
-  /// An arrow ends in the next slice to begin on its track.
   [[gnu::cold]] void add_run(const trace_event& run) {
-    finish_run(std::exchange(run_beside(run), &run), run.start);
-    if (const std::size_t arrow =
-            std::exchange(arrows_[reinterpret_cast<std::uintptr_t>(run.g)], 0)) {
-      emit('f', run, run.start, fmt::format(R"("cat":"wake","name":"wake","id":{})", arrow));
-    }
+    const std::size_t arrow = std::exchange(arrows_[reinterpret_cast<std::uintptr_t>(run.g)], 0);
+    finish_run(std::exchange(run_beside(run), {&run, arrow}), run.start);
   }
 
   /// A run that lasts past the start of the next had lost its P, and goes on off the track.
-  [[gnu::cold]] void finish_run(const trace_event* run, nanos next_start) {
+  [[gnu::cold]] void finish_run(open_run open, nanos next_start) {
+    const trace_event* const run = open.run;
     if (!run) return;
     const void* const id = run->g;
     const std::string& name = name_of(run->site);
@@ -147,6 +150,12 @@ class trace_file {
         fmt::format(R"("dur":{},"cat":"run","name":{},"args":{{"goroutine":"{}","waited for":{}}})",
                     microseconds(end - run->start), name, id,
                     json_string(run->waited_for ? run->waited_for : "a P")));
+    // Among events of one time Perfetto takes slices first, so the arrow cannot be left to end in
+    // "the next slice". It follows its own, and binds to that.
+    if (open.arrow != 0) {
+      emit('f', *run, run->start,
+           fmt::format(R"("cat":"wake","name":"wake","id":{},"bp":"e")", open.arrow));
+    }
     if (end == run->end) return;
     const std::string rest = fmt::format(R"("cat":"displaced","name":{},"id":"{}")", name, id);
     emit('b', *run, end, rest);
@@ -161,7 +170,7 @@ class trace_file {
   std::vector<std::uintptr_t> functions_ = std::vector<std::uintptr_t>(site_table::size + 1);
   std::vector<std::string> names_{site_table::size + std::size_t{1}};
   number_map tried_, tracks_, arrows_;
-  std::vector<const trace_event*> runs_;
+  std::vector<open_run> runs_;
   std::size_t arrow_count_ = 0;
 };
 
