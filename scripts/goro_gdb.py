@@ -119,8 +119,8 @@ def chain(frame: int) -> tuple[str, ...]:
         location = read(frame + offset("frame", "where"))
         if location and not place(location).startswith("goro::"):
             places.append(place(location))
-        caller = read(frame + offset("frame", "caller"))
-        frame = caller and read(caller + offset("call", "parent"))
+        link = read(frame + offset("frame", "link"))
+        frame = 0 if link % 2 else read(link + offset("call", "parent"))
     runs = [(name, len(list(same))) for name, same in groupby(places)]
     lines = [f"in {name}" + (f", {count} times" if count > 1 else "") for name, count in runs]
     if len(lines) > DEEPEST + 1:
@@ -147,8 +147,7 @@ def likeness(record: int, state: str) -> Likeness:
     try:
         waits_for = ""
         if state == "waiting":
-            kind = read(field("pending") + offset("continuation", "kind"))
-            waits_for = text_at(read(kind + offset("continuation_kind", "waits_for")))
+            waits_for = text_at(read(field("pending") + offset("continuation_kind", "waits_for")))
         return Likeness(state, waits_for, chain(field("top")), start)
     except gdb.MemoryError:
         return Likeness(state, "", ("its frames cannot be read",), start)

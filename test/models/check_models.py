@@ -36,8 +36,8 @@ SEAMS = [
     ),
     (
         "detail/core/thread_state.hpp",
-        r".*thread_local thread_state the_thread_state;",
-        "inline thread_state* the_model_threads;",
+        r".*thread_local thread_state the_thread_state asm",
+        "inline thread_state* the_model_threads asm",
     ),
 ]
 EVERYWHERE = [

@@ -63,7 +63,7 @@ namespace detail {
       ++(state == g_state::running ? figures.running : figures.preempted);
     } else {
       ++(state == g_state::waiting ? figures.waiting : figures.runnable);
-      figures.stack_bytes += g.stack_granules * block_granule;
+      if (g.top) figures.stack_bytes += g.top->depth() * block_granule;
     }
   });
   for (const auto& p : host.processors().first(static_cast<std::size_t>(int{host.procs}))) {

@@ -113,17 +113,38 @@ class [[GORO_AWAITABLE]] receive : public operation, public selectable<receive<T
 
   std::optional<T> result() noexcept(moves_surely<T>) {
     if (outcome == outcome::closed) return std::nullopt;
-    return std::optional<T>(std::in_place, std::move(*value_));
+    return std::optional<T>(std::in_place, take());
   }
 
   goro::result<T> flat_result() {
     if (outcome == outcome::closed) return errc::closed;
-    return goro::result<T>(std::in_place, std::move(*value_));
+    return goro::result<T>(std::in_place, take());
   }
 
-  void deliver(T& value) noexcept(moves_surely<T>) { value_.emplace(std::move(value)); }
+  void deliver(T& value) noexcept(moves_surely<T>) {
+    if constexpr (fits_in_link) {
+      std::memcpy(static_cast<void*>(&previous), std::addressof(value), sizeof(T));
+    } else {
+      value_.emplace(std::move(value));
+    }
+  }
 
  private:
+  /// It has left its queue by the time that it gets a value, so a small one can lie in a link.
+  static constexpr bool fits_in_link = std::is_trivially_copyable_v<T> &&
+                                       std::is_trivially_move_constructible_v<T> &&
+                                       sizeof(T) <= sizeof(void*);
+
+  decltype(auto) take() noexcept {
+    if constexpr (fits_in_link) {
+      std::array<std::byte, sizeof(T)> bytes{};
+      std::memcpy(bytes.data(), static_cast<const void*>(&previous), sizeof(T));
+      return std::bit_cast<T>(bytes);
+    } else {
+      return std::move(*value_);
+    }
+  }
+
   static T& offer_of(waiter& from) noexcept { return *static_cast<sender<T>&>(from).offered; }
 
   /// Gives the freed slot to the first sender. If its value will not move, that is the sender's
@@ -138,7 +159,7 @@ class [[GORO_AWAITABLE]] receive : public operation, public selectable<receive<T
     }
   }
 
-  std::optional<T> value_;
+  [[no_unique_address]] std::conditional_t<fits_in_link, std::tuple<>, std::optional<T>> value_;
   channel<T>* channel_;
 };
 

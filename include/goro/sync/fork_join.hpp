@@ -2,8 +2,8 @@
 //
 // The parent lists the set on its P and runs the branches itself, one after another, as plain
 // calls. A branch becomes a goroutine only if it is taken from that list first: see fork_list.hpp.
-// The parent's frame is marked `forking` meanwhile, so the scheduler loop comes back here, and not
-// to that frame, when a branch that suspended has ended.
+// The parent's scope has a `fork_point` meanwhile, so the scheduler loop comes back here, and not
+// to its frame, when a branch that suspended has ended.
 //
 // `Branches` is made from the tasks. It has `size()`, `at(index, fn(task&, call_of&))`,
 // `stops_at_first` and `collect(failure, winner)`.
@@ -16,7 +16,7 @@
 namespace goro::detail {
 
 template <class Branches>
-class fork_join : public family, fork_job, continuation {
+class fork_join : public family, fork_job, fork_point {
  public:
   explicit fork_join(typename Branches::tasks& given)
       : family(*this_thread().current), branches_(given) {}
@@ -30,10 +30,10 @@ class fork_join : public family, fork_job, continuation {
     check_stack(g, thread, 0);
     g.top->where = where;
     where_ = identity_of(where);
-    g.top->forking = true;
+    awaited_in = g.top;
     g.scope = &scope;
     scope.fork = this;
-    kind = &kind_of<proceed_later>;
+    proceed = proceed_later;
     promote = [](fork_job& self) noexcept { return static_cast<fork_join&>(self).promote_next(); };
     next = 1;
     count = branches_.size();
@@ -116,14 +116,13 @@ class fork_join : public family, fork_job, continuation {
 
   bool conclude(goroutine& g, thread_state& thread) noexcept {
     g.scope = scope.outer;
-    g.top->forking = false;
     if (!exited_.load(relaxed) || threw()) [[likely]]
       return true;
     thread.next = step::exit;
     return false;
   }
 
-  static void proceed_later(continuation& self) noexcept {
+  static void proceed_later(fork_point& self) noexcept {
     auto& job = static_cast<fork_join&>(self);
     thread_state& thread = this_thread();
     goroutine& g = *thread.current;
@@ -151,10 +150,7 @@ class fork_join : public family, fork_job, continuation {
   }
 
   GORO_STEP void enter(goroutine& g, std::size_t index) noexcept {
-    branches_.at(index, [&](auto& work, auto& outcome) {
-      outcome.parent = g.top;
-      g.push(work.start(&outcome));
-    });
+    branches_.at(index, [&](auto& work, auto& outcome) { g.push(work.release(), &outcome); });
   }
 
   GORO_STEP void settle(std::size_t index) noexcept {

@@ -158,9 +158,9 @@ class function_goroutine final : public registered_goroutine {
     } else if constexpr (calls_directly<Fn, Args...>) {
       auto first = std::move(fn)(std::move(args)...);
       (void)first.unstarted();
-      push(first.start(slot));
+      push(first.release(), slot);
     } else {
-      push(call_in_frame(std::move(fn), std::move(args)...).start(slot));
+      push(call_in_frame(std::move(fn), std::move(args)...).release(), slot);
     }
   }
 

@@ -48,7 +48,7 @@ template <awaitable Awaitable>
 using await_result = decltype(make_awaiter(std::declval<Awaitable>()).await_resume());
 
 inline void check_stack(const goroutine& g, const thread_state& thread, std::uint32_t more) {
-  if (g.stack_granules + more > thread.sched->max_stack_granules) [[unlikely]] {
+  if (g.top->depth() + more > thread.sched->max_stack_granules) [[unlikely]] {
     throw_panic<stack_overflow>("goro: stack overflow: a goroutine outgrew options::max_stack");
   }
 }
@@ -59,7 +59,7 @@ inline bool run_entered(goroutine& g, thread_state& thread) noexcept {
   if (stack_address() < thread.stack_floor || thread.spend_budget()) [[unlikely]]
     return false;
   frame& callee = *g.top;
-  const frame* const caller = callee.caller->parent;
+  const frame* const caller = callee.parent();
   callee.resume();
   return g.top == caller;
 }
@@ -75,10 +75,9 @@ class call_awaiter : call_of<T> {
                                   std::source_location where = std::source_location::current()) {
     thread_state& thread = this_thread();
     goroutine& g = *thread.current;
-    check_stack(g, thread, callee_.unstarted().granules);
+    check_stack(g, thread, callee_.unstarted().own_granules());
     g.top->where = where;
-    this->parent = g.top;
-    g.push(callee_.start(this));
+    g.push(callee_.release(), this);
     return !run_entered(g, thread);
   }
 
@@ -110,17 +109,9 @@ class promise_base : public frame {
     pool::deallocate(block, padded(size));
   }
 
-  promise_base() noexcept {
-    granules = static_cast<std::uint32_t>(pool::class_of(this_thread().last_frame_size) + 1);
-  }
+  promise_base() noexcept : frame(pool::class_of(this_thread().last_frame_size) + 1) {}
 
   struct lazy_start : std::suspend_always {
-#if GORO_GCC_12
-    /// The frame is found before it first suspends, so the thread can carry the promise's address.
-    static void await_suspend(std::coroutine_handle<> self) noexcept {
-      this_thread().newest_frame->locate(self);
-    }
-#endif
 #if defined(__PIC__) && !defined(__PIE__)
     /// Only code for a shared library pays for this check.
     static void await_resume() noexcept {
@@ -132,10 +123,7 @@ class promise_base : public frame {
     }
 #endif
   };
-  lazy_start initial_suspend() noexcept {
-    if constexpr (GORO_GCC_12) this_thread().newest_frame = this;
-    return {};
-  }
+  static lazy_start initial_suspend() noexcept { return {}; }
 
   /// The outcome is already with the caller, so the frame frees itself.
   std::suspend_never final_suspend() noexcept {
@@ -147,8 +135,8 @@ class promise_base : public frame {
       std::source_location function = std::source_location::current()) const noexcept {
     the_trails.note_escape(std::current_exception(), static_cast<const frame*>(this), where,
                            function);
-    if (caller) {
-      caller->error = std::current_exception();
+    if (call* const to = caller()) {
+      to->error = std::current_exception();
     } else {
       send_current_exception();
     }
@@ -163,11 +151,15 @@ class promise_base : public frame {
 template <class T>
 class promise : public promise_base {
  public:
-  task<T> get_return_object() noexcept { return task<T>(*this); }
+  task<T> get_return_object() noexcept {
+    static_assert(sizeof(promise) == sizeof(frame), "frame::start looks just past the frame");
+    return task<T>(*this);
+  }
 
   template <std::convertible_to<T> U = T>
   void return_value(U&& value) {
-    if (caller) static_cast<call_of<T>*>(caller)->value.emplace(std::forward<U>(value));
+    if (call* const to = caller())
+      static_cast<call_of<T>*>(to)->value.emplace(std::forward<U>(value));
   }
 };
 
@@ -177,7 +169,7 @@ class promise<void> : public promise_base {
   task<> get_return_object() noexcept;
 
   void return_void() const noexcept {
-    if (caller) static_cast<call_of<void>*>(caller)->value.emplace();
+    if (call* const to = caller()) static_cast<call_of<void>*>(to)->value.emplace();
   }
 };
 
@@ -217,11 +209,8 @@ class [[GORO_AWAITABLE]] task {
     return *frame_;
   }
 
-  /// Gives the frame up to a goroutine. Its outcome will go to `caller`, if there is one.
-  detail::frame& start(detail::call_of<T>* caller) noexcept {
-    frame_->caller = caller;
-    return *std::exchange(frame_, nullptr);
-  }
+  /// Gives the frame up to a goroutine.
+  detail::frame& release() noexcept { return *std::exchange(frame_, nullptr); }
 
  private:
   detail::frame* frame_;

@@ -120,18 +120,11 @@ class simulator final : referee {
   enum class stage : std::uint8_t { running, exited, returned };
 
   /// Lets the others run between a wait's taking effect and the code that follows it.
-  struct interlude : continuation {
-    static void run(continuation& self) noexcept {
-      continuation& wait = *static_cast<interlude&>(self).wait;
-      wait.kind->run(wait);
-      thread_state& thread = this_thread();
-      if (thread.next == step::resume && !thread.exception_in_transit) {
-        thread.next = step::reschedule;
-      }
-    }
-
-    continuation* wait = nullptr;
-  };
+  static void interlude(continuation& wait) noexcept {
+    static_cast<simulator*>(current_referee())->interrupted_->run(wait);
+    thread_state& thread = this_thread();
+    if (thread.next == step::resume && !thread.exception_in_transit) thread.next = step::reschedule;
+  }
 
   /// Goroutines that yield so often with none parking are polling for something that takes time.
   static constexpr int most_yields = 1000;
@@ -170,8 +163,7 @@ class simulator final : referee {
   }
 
   void run_step(goroutine& g) {
-    interlude pause{{&kind_of<interlude::run>}, g.pending};
-    if (g.pending && g.pending->kind->run) g.pending = &pause;
+    if (g.pending && g.pending->run) interrupted_ = std::exchange(g.pending, &kind_of<interlude>);
     resumed_at_ = g.top ? g.top->where : std::source_location();
     started_at_ = the_sites.at(goroutine::site_in(g.tag));
 
@@ -242,6 +234,7 @@ class simulator final : referee {
 
   const std::uint64_t max_steps_;
   lottery runnable_;
+  const continuation_kind* interrupted_ = nullptr;  ///< What the next `interlude` stands for.
   int yields_ = 0;
   stage main_ = stage::running;
 

@@ -108,6 +108,12 @@ class cancel_source {
   atomic<cancel_reason> reason_{cancel_reason::none};
 };
 
+/// An `all` or a `race` that is under way. It runs in place of the frame that awaits it.
+struct fork_point {
+  const frame* awaited_in = nullptr;
+  void (*proceed)(fork_point& self) noexcept = nullptr;
+};
+
 /// What `with`, `timeout`, `shield` and the groups put around a goroutine's waits. One G waits in
 /// a scope, so its lock is uncontended, however many scopes hang from one context.
 ///
@@ -150,8 +156,8 @@ class cancel_scope : public cancel_source {
     }
   }
 
-  waiter watch;                  ///< The G's place in `waiters` while it is parked.
-  continuation* fork = nullptr;  ///< See `frame::forking`.
+  waiter watch;  ///< The G's place in `waiters` while it is parked.
+  fork_point* fork = nullptr;
   cancel_scope* const outer;
   cancel_source* given = nullptr;      ///< The context that `with` was given.
   std::unique_ptr<attachment> mirror;  ///< What `current_context` made of this scope.
@@ -161,6 +167,11 @@ class cancel_scope : public cancel_source {
   atomic<bool> joined_;
   cancel_link to_outer_;
 };
+
+/// Whether the G's top frame is inside `all` or `race`.
+inline bool is_forking(const goroutine& g) noexcept {
+  return g.scope && g.scope->fork && g.scope->fork->awaited_in == g.top;
+}
 
 /// Puts the running goroutine in a scope until the end of the block, across suspensions.
 class scope_entry {

@@ -19,52 +19,74 @@ struct frame;
 struct call {
   frame* parent = nullptr;  ///< Null under a goroutine's first frame.
   std::exception_ptr error;
+  std::uint32_t depth = 0;  ///< See `frame::depth`.
 };
 
 struct frame {
-  call* caller = nullptr;      ///< Null if nobody wants the outcome.
+  explicit frame(std::size_t granules) noexcept : link(2 * granules + 1) {}
+
+  /// The address of its `call`. While it has none, it is odd and holds the frame's size.
+  std::uintptr_t link;
   std::source_location where;  ///< The `co_await` at which it is suspended.
-  std::uint32_t granules = 0;  ///< Its size, as counted against `max_stack`.
-  std::uint16_t shift = 0;     ///< See `invoke`.
-  bool forking = false;  ///< It is inside `all` or `race`, whose scope has what runs in its place.
 
-  [[nodiscard]] frame* parent() const noexcept { return caller ? caller->parent : nullptr; }
-
-  /// The start of its memory, which is `granules` long.
-  [[nodiscard]] const void* start() noexcept {
-    return static_cast<std::byte*>(handle().address()) - shift;
+  /// Null if nobody wants the outcome.
+  [[nodiscard]] call* caller() const noexcept { return link % 2 == 0 ? &linked_call() : nullptr; }
+  [[nodiscard]] frame* parent() const noexcept {
+    return link % 2 == 0 ? linked_call().parent : nullptr;
   }
 
-  /// Notes where the compiler put the frame. `self` is the handle that the coroutine passes out.
-  void locate([[maybe_unused]] std::coroutine_handle<> self) noexcept {
-#if GORO_GCC_12
-    shift = static_cast<std::uint16_t>(header() - static_cast<std::byte*>(self.address()));
-#endif
+  /// The granules in it and in the frames that it returns to, as counted against `max_stack`.
+  [[nodiscard]] std::uint32_t depth() const noexcept {
+    return link % 2 == 0 ? linked_call().depth : own_granules();
+  }
+
+  /// Before it has a caller.
+  [[nodiscard]] std::uint32_t own_granules() const noexcept {
+    return static_cast<std::uint32_t>(link / 2);
+  }
+
+  void return_to(call& outcome, frame* waiting) noexcept {
+    outcome.depth = own_granules() + (waiting ? waiting->depth() : 0);
+    outcome.parent = waiting;
+    link = std::bit_cast<std::uintptr_t>(&outcome);
+  }
+
+  /// The length of the memory at `start`.
+  [[nodiscard]] std::size_t size() const noexcept {
+    return (depth() - (parent() ? parent()->depth() : 0)) * block_granule;
   }
 
 #if GORO_GCC_12
+  [[nodiscard]] void* start() noexcept { return word_at<void*>(this + 1); }
   void resume() { invoke(0); }
   void destroy() { invoke(1); }
 #else
+  [[nodiscard]] void* start() noexcept { return handle().address(); }
   void resume() { handle().resume(); }
   void destroy() { handle().destroy(); }
 #endif
 
  private:
+  [[nodiscard]] call& linked_call() const noexcept { return *std::bit_cast<call*>(link); }
+
   std::coroutine_handle<> handle() noexcept {
     return std::coroutine_handle<frame>::from_promise(*this);
   }
 
 #if GORO_GCC_12
-  std::byte* header() noexcept { return static_cast<std::byte*>(handle().address()); }
+  template <class Word>
+  static Word word_at(const void* place) noexcept {
+    Word word = nullptr;
+    std::memcpy(&word, place, sizeof word);
+    return word;
+  }
 
   // In a coroutine that has no local variable and awaits in a condition, GCC 12.2 puts temporaries
   // before the frame's header (GCC bug 106188). A handle then passes the wrong frame address to
-  // the right function, and the body silently does not run. So the call is made by hand.
+  // the right function, and the body silently does not run. So the call is made by hand, with the
+  // address from the coroutine's own handle, which that compiler keeps just after the promise.
   void invoke(std::size_t slot) {
-    void (*function)(void*) = nullptr;
-    std::memcpy(&function, header() + slot * sizeof function, sizeof function);
-    function(header() - shift);
+    word_at<void (*)(void*)>(static_cast<void**>(handle().address()) + slot)(start());
   }
 #endif
 };

@@ -17,7 +17,9 @@ namespace goro::detail {
 class cancel_scope;
 
 class g_list;
-struct continuation;
+
+/// The awaiter of the wait that a G is in. It lies in the G's top frame.
+struct continuation {};
 
 /// One thing that a G waits for, as a dump sees it.
 struct wait_target {
@@ -32,6 +34,7 @@ struct wait_target {
 
 using target_sink = void (*)(void* context, const wait_target& target);
 
+/// What a G must do about its wait, off its frames, before its top frame resumes.
 struct continuation_kind {
   /// Null if there is nothing left to do once the G has been woken.
   void (*run)(continuation& self) = nullptr;
@@ -41,11 +44,6 @@ struct continuation_kind {
   void (*describe)(continuation& self, target_sink add, void* context) = nullptr;
   /// The same in a few words, which a debugger can read without calling anything.
   const char* waits_for = nullptr;
-};
-
-/// The wait that a G is in, and what it must do, off its frames, before its top frame resumes.
-struct continuation {
-  const continuation_kind* kind = nullptr;
 };
 
 template <auto Run>
@@ -67,7 +65,7 @@ struct goroutine {
   void (*lifecycle)(goroutine& self, phase) noexcept = nullptr;
   g_owner* owner = nullptr;  ///< Null in a stand-in: see wake.hpp.
   frame* top = nullptr;      ///< Null before the start and after the end.
-  continuation* pending = nullptr;
+  const continuation_kind* pending = nullptr;
   cancel_scope* scope = nullptr;  ///< What can end its waits.
 
   goroutine* next = nullptr;  ///< In a `g_list`.
@@ -76,8 +74,8 @@ struct goroutine {
     nanos waiting_since;              ///< Its P's last checkpoint before it parked.
   };
 
-  std::uint32_t stack_granules = 0;
-  atomic<std::uint8_t> claim{0};  ///< See waiter.hpp.
+  std::int32_t awaiter_offset = 0;  ///< From `top`, while there is something `pending`.
+  atomic<std::uint8_t> claim{0};    ///< See waiter.hpp.
   published<g_state> state = g_state::created;
   std::uint16_t tag = site_table::unknown;  ///< The number of its start site, and `timed`.
 
@@ -90,15 +88,23 @@ struct goroutine {
     state = g_state::waiting;
   }
 
-  void push(frame& callee) noexcept {
-    stack_granules += callee.granules;
+  void set_pending(const continuation_kind& kind, continuation& rest) noexcept {
+    pending = &kind;
+    awaiter_offset = static_cast<std::int32_t>(reinterpret_cast<std::byte*>(&rest) -
+                                               reinterpret_cast<std::byte*>(top));
+  }
+
+  [[nodiscard]] continuation& awaiter() const noexcept {
+    return *reinterpret_cast<continuation*>(reinterpret_cast<std::byte*>(top) + awaiter_offset);
+  }
+
+  /// The frame's outcome will go to `caller`, which only a first frame can do without.
+  void push(frame& callee, call* caller) noexcept {
+    if (caller) callee.return_to(*caller, top);
     top = &callee;
   }
 
-  void pop(const frame& finished) noexcept {
-    stack_granules -= finished.granules;
-    top = finished.parent();
-  }
+  void pop(const frame& finished) noexcept { top = finished.parent(); }
 };
 
 static_assert(sizeof(goroutine) == cache_line);

@@ -18,7 +18,6 @@
 
 namespace goro::detail {
 
-struct frame;
 struct goroutine;
 struct machine;
 struct processor;
@@ -77,7 +76,6 @@ struct thread_state {
   machine* self = nullptr;
   std::uint64_t random_state = 0;
   std::size_t last_frame_size = 0;  ///< From a frame's allocation to its promise.
-  frame* newest_frame = nullptr;    ///< From a promise to its first suspension.
   bool exception_in_transit = false;
 
   bool caches_closed = false;
@@ -116,12 +114,24 @@ struct thread_state {
   }
 };
 
-GORO_SHARED inline constinit thread_local thread_state the_thread_state;
+#define GORO_THREAD_STATE "goro_v" GORO_VERSION_STRING "_thread_state"
+[[gnu::used]] GORO_SHARED inline constinit thread_local thread_state the_thread_state asm(
+    GORO_THREAD_STATE);
 
 // A goroutine changes threads at a suspension. Clang optimises a coroutine as one function and may
-// keep a thread-local's address across that point, so it gets a call that it cannot see through.
-// GCC splits coroutines before it optimises them.
-#if defined(__clang__)
+// keep a thread-local's address across that point, so it gets something that it cannot see through:
+// the two instructions that find it in an executable, or else a call. GCC splits coroutines before
+// it optimises them.
+#if defined(__clang__) && defined(__x86_64__) && (defined(__PIE__) || !defined(__PIC__))
+inline thread_state& this_thread() noexcept {
+  thread_state* state = nullptr;
+  asm volatile("{mov %%fs:0, %0; lea " GORO_THREAD_STATE
+               "@tpoff(%0), %0"
+               "|mov %0, fs:[0]; lea %0, [%0 + " GORO_THREAD_STATE "@tpoff]}"
+               : "=r"(state));
+  return *state;
+}
+#elif defined(__clang__)
 [[gnu::noinline]] inline thread_state& this_thread() noexcept {
   thread_state* state = &the_thread_state;
   asm volatile("" : "+r"(state));
@@ -130,6 +140,7 @@ GORO_SHARED inline constinit thread_local thread_state the_thread_state;
 #else
 inline thread_state& this_thread() noexcept { return the_thread_state; }
 #endif
+#undef GORO_THREAD_STATE
 
 [[gnu::always_inline]] inline std::uintptr_t stack_address() noexcept {
   return reinterpret_cast<std::uintptr_t>(__builtin_dwarf_cfa());

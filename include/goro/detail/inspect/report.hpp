@@ -112,7 +112,7 @@ class report {
     if (last_group_ == groups_.size()) {
       goroutine_group& fresh = groups_.emplace_back();
       fresh.first = seen;
-      if (seen.state == g_state::waiting) fresh.waits_for = seen.g->pending->kind->waits_for;
+      if (seen.state == g_state::waiting) fresh.waits_for = seen.g->pending->waits_for;
       for (const wait_target& target : targets) fresh.targets.push_back(target);
       for (const auto& calls : stack_) fresh.stack.push_back(calls);
     }

@@ -58,7 +58,7 @@ class snapshot {
     const goroutine& g = *seen.g;
     seen.waited = time - glimpse<nanos>(&g.waiting_since);
     seen.first_target = targets_.size();
-    if (const auto describe = g.pending->kind->describe) describe(*g.pending, add_target, this);
+    if (const auto describe = g.pending->describe) describe(g.awaiter(), add_target, this);
     if (g.state == g_state::waiting) {
       seen.target_count = targets_.size() - seen.first_target;
     } else {

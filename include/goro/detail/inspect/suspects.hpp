@@ -107,8 +107,7 @@ class suspects {
     };
     if (holds(payload_of(seen))) return payload_of(seen);
     for (frame* at = seen.g->top; at; at = at->parent()) {
-      const region memory{address_of(at->start()),
-                          address_of(at->start()) + at->granules * block_granule};
+      const region memory{address_of(at->start()), address_of(at->start()) + at->size()};
       if (holds(memory)) return memory;
     }
     return {};

@@ -66,8 +66,8 @@ inline void cancel_goroutines(scheduler& host) {
   for (goroutine* const g : waiting) {
     if (g->scope) {
       cancel_outermost(*g->scope, woken);
-    } else if (g->pending && g->pending->kind->rouse) {
-      g->pending->kind->rouse(*g->pending, *g, woken);
+    } else if (g->pending && g->pending->rouse) {
+      g->pending->rouse(g->awaiter(), *g, woken);
     }
   }
 }

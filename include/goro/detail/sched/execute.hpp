@@ -12,7 +12,7 @@ namespace goro::detail {
 
 /// `goexit`: destroys frames, innermost first, down to one that has children to join.
 [[gnu::noinline]] inline void unwind(goroutine& g) noexcept {
-  while (g.top && !g.top->forking) {
+  while (g.top && !is_forking(g)) {
     frame& innermost = *g.top;
     g.pop(innermost);
     innermost.destroy();
@@ -29,14 +29,14 @@ inline stop_cause execute(goroutine& g, thread_state& thread, bool& had_scope) n
   thread.next = step::resume;
   thread.depth.store(0, release);
 
-  if (continuation* const rest = std::exchange(g.pending, nullptr)) {
-    if (const auto run = rest->kind->run) run(*rest);
+  if (const continuation_kind* const rest = std::exchange(g.pending, nullptr)) {
+    if (rest->run) rest->run(g.awaiter());
   } else if (!g.top) {
     g.lifecycle(g, goroutine::phase::start);
   }
   while (thread.next == step::resume && g.top) {
-    if (g.top->forking) [[unlikely]] {
-      g.scope->fork->kind->run(*g.scope->fork);
+    if (is_forking(g)) [[unlikely]] {
+      g.scope->fork->proceed(*g.scope->fork);
     } else {
       g.top->resume();
     }
@@ -47,7 +47,7 @@ inline stop_cause execute(goroutine& g, thread_state& thread, bool& had_scope) n
     if (thread.next == step::resume && g.top && thread.spend_budget())
       thread.next = step::reschedule;
   }
-  had_scope = g.scope && !(g.top && g.top->forking);  // At a join it has no sibling left to run.
+  had_scope = g.scope && !is_forking(g);  // At a join it has no sibling left to run.
   if (thread.next == step::resume) {
     thread.next = step::finish;
     g.lifecycle(g, goroutine::phase::finish);

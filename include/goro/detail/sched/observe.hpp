@@ -46,7 +46,7 @@ inline void sample_if_due(goroutine& g, thread_state& thread) noexcept {
 /// The start of a run. It notes where the goroutine's own function is, unless that is far down.
 inline trace_event begin_slice(const goroutine& g, const thread_state& thread) noexcept {
   trace_event slice = event_for(g, thread);
-  if (g.pending) slice.waited_for = g.pending->kind->waits_for;
+  if (g.pending) slice.waited_for = g.pending->waits_for;
   const frame* at = g.top;
   for (int depth = 0; at && depth < 8; ++depth, at = at->parent()) {
     slice.outermost = {identity_of(at->where), slice.outermost[0]};

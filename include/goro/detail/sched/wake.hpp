@@ -97,19 +97,27 @@ inline bool release_claimed(goroutine& g, thread_state& thread) noexcept {
   return false;
 }
 
-/// Makes claimed goroutines runnable, in order. One alone runs next, while its data is warm.
-[[gnu::noinline]] GORO_FLATTEN inline void ready_all(g_list& woken, thread_state& thread) noexcept {
-  const bool alone = woken.size() == 1;
+/// Makes a claimed goroutine the next to run, while its data is warm.
+[[gnu::noinline]] GORO_FLATTEN inline void ready_alone(goroutine& g,
+                                                       thread_state& thread) noexcept {
+  if (!release_claimed(g, thread)) return;
+  if (processor* const p = thread.usable_processor()) [[likely]] {
+    push_next(thread, *p, g);
+  } else {
+    inject(g);
+  }
+}
+
+/// Makes claimed goroutines runnable, in order.
+[[gnu::noinline]] inline void ready_all(g_list& woken, thread_state& thread) noexcept {
+  if (woken.size() == 1) return ready_alone(*woken.pop(), thread);
   while (goroutine* const g = woken.pop()) {
     if (!release_claimed(*g, thread)) continue;
-    processor* const p = thread.usable_processor();
-    if (!p) [[unlikely]] {
-      inject(*g);
-    } else if (alone) {
-      push_next(thread, *p, *g);
-    } else {
+    if (processor* const p = thread.usable_processor()) [[likely]] {
       push_local(*thread.sched, *p, *g);
       announce_surplus(*thread.sched);
+    } else {
+      inject(*g);
     }
   }
 }

@@ -63,8 +63,7 @@ class basic_awaiter : protected continuation {
   }
 
   void suspend(thread_state& thread, step how, const continuation_kind& then) noexcept {
-    kind = &then;
-    thread.current->pending = this;
+    thread.current->set_pending(then, *this);
     thread.next = how;
   }
 
@@ -152,7 +151,9 @@ class operation_awaiter : public basic_awaiter<operation_awaiter<Op>, Op::timed>
         return false;
       }
     }
-    if (!woken.empty()) {
+    if (woken.size() == 1) {
+      ready_alone(*woken.front(), thread);
+    } else if (!woken.empty()) {
       g_list claimed = woken;  // A copy, so that `woken` can stay in registers, or vanish.
       ready_all(claimed, thread);
     }
@@ -176,7 +177,7 @@ class operation_awaiter : public basic_awaiter<operation_awaiter<Op>, Op::timed>
     const operation_guard guard(op.lock());
     if (Op::is_join || op.outcome != outcome::pending) return;
     op.delist(woken);
-    rest.kind = &kind_of<base::attempt_later>;
+    op.g->pending = &kind_of<base::attempt_later>;
     woken.push(*op.g);
   }
 
