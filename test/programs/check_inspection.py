@@ -72,7 +72,7 @@ def check_trace(program: str, scratch: Path) -> None:
     assert all(a["ts"] + a["dur"] <= b["ts"] + 1e-4 for a, b in zip(runs, runs[1:]))
 
     assert count_arrows(events) >= 100
-    assert count_arrows(sorted(events, key=lambda event: event["ph"] != "X")) >= 100
+    assert count_arrows(sorted(events, key=lambda event: str(event["ph"]) != "X")) >= 100
 
     picture = ElementTree.fromstring(output_of(sys.executable, SCRIPTS / "trace_picture.py", file))
     assert len(picture.findall("{*}rect")) > len(runs)

@@ -116,6 +116,18 @@ template <class Panic = panic>
   throw Panic(text.data());
 }
 
+/// Whether there is an exception, and it is an `Exception`.
+template <class Exception>
+bool is_thrown(const std::exception_ptr& thrown) noexcept {
+  try {
+    if (thrown) std::rethrow_exception(thrown);
+  } catch (const Exception&) {
+    return true;
+  } catch (...) {  // NOLINT(bugprone-empty-catch): it is of another type
+  }
+  return false;
+}
+
 /// Prints what led up to an abort. The first runtime sets it, so only code that starts one compiles
 /// the dump.
 GORO_SHARED inline constinit std::atomic<void (*)(const std::exception_ptr&) noexcept>

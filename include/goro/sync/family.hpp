@@ -5,16 +5,6 @@
 
 namespace goro::detail {
 
-inline bool is_bug(const std::exception_ptr& thrown) noexcept {
-  try {
-    if (thrown) std::rethrow_exception(thrown);
-  } catch (const panic&) {
-    return true;
-  } catch (...) {  // NOLINT(bugprone-empty-catch): any other exception is an ordinary failure
-  }
-  return false;
-}
-
 /// Children report from any thread, under the scope's lock. The parent reads after the join.
 class family {
  public:
@@ -40,7 +30,7 @@ class family {
   /// The first failure stands and cancels the others. Only a bug can replace it, so that none is
   /// lost behind an ordinary failure.
   [[gnu::cold, gnu::noinline]] void fail(std::exception_ptr thrown, std::error_code code) noexcept {
-    const bool bug = is_bug(thrown);
+    const bool bug = is_thrown<panic>(thrown);
     {
       const spin_guard guard(scope.lock);
       if (!error_ || (bug && !bug_)) {

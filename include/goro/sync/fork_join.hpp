@@ -161,7 +161,7 @@ class fork_join : public family, fork_job, fork_point {
         std::size_t expected = nobody;
         if (winner_.compare_exchange_strong(expected, index, relaxed)) {
           if (judge(outcome)) cancel_now(scope);
-        } else if (is_bug(outcome.error)) {
+        } else if (is_thrown<panic>(outcome.error)) {
           judge(outcome);
         }
       } else {

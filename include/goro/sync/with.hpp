@@ -13,15 +13,21 @@ namespace detail {
 template <class T>
 using flattened = std::conditional_t<is_result<T>, T, result<T>>;
 
+template <class T>
+flattened<T> flatten(value_of<T>&& value) {
+  if constexpr (is_result<T>) {
+    return std::move(value);
+  } else {
+    return result<T>(std::in_place, std::move(value));
+  }
+}
+
 template <class Op>
 auto flat_result_of(Op& op) {
-  using plain = decltype(op.result());
   if constexpr (requires { op.flat_result(); }) {
     return op.flat_result();
-  } else if constexpr (is_result<plain>) {
-    return op.result();
   } else {
-    return result<plain>(std::in_place, call_for_value([&] { return op.result(); }));
+    return flatten<decltype(op.result())>(call_for_value([&] { return op.result(); }));
   }
 }
 
@@ -83,11 +89,9 @@ task<typename limited_result<X>::type> run_limited(context limit, nanos until, X
       if constexpr (std::is_void_v<await_result<X&>>) {
         co_await awaited;
         co_return {};
-      } else if constexpr (is_result<await_result<X&>>) {
-        co_return co_await awaited;
       } else {
         auto value = co_await awaited;
-        co_return result<await_result<X&>>(std::in_place, std::move(value));
+        co_return flatten<await_result<X&>>(std::move(value));
       }
     } catch (const cancelled&) {
       if (!has_ended(scope) && !has_passed(scope.deadline)) throw;

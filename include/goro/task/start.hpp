@@ -17,20 +17,10 @@
 
 namespace goro::detail {
 
-inline bool is_cancelled(const std::exception_ptr& error) noexcept {
-  try {
-    std::rethrow_exception(error);
-  } catch (const cancelled&) {
-    return true;
-  } catch (...) {
-    return false;
-  }
-}
-
 /// Deals with an exception that nobody will join.
 [[gnu::cold, gnu::noinline]] inline void report_panic(const scheduler& host,
                                                       const std::exception_ptr& error) noexcept {
-  if (host.ended_scope.ended() && is_cancelled(error)) return;
+  if (host.ended_scope.ended() && is_thrown<cancelled>(error)) return;
   if (referee* const simulation = current_referee()) return simulation->note_panic(error);
   if (host.settings.on_panic) return host.settings.on_panic(error);
   try {

@@ -3,9 +3,8 @@
 // While it is halted no goroutine starts to run or parks, so those that are waiting or runnable
 // stay as they are, apart from being woken. One that is running goes on until its next await.
 //
-//   halter:  halted = true, nudge each M   heavy_barrier   wait until each is asleep or in user
-//   code M:       stop being asleep             light_barrier   look at `halted` before any
-//   goroutine
+//   halter:  halted = true, nudge Ms   heavy_barrier   wait until each is asleep or in user code
+//   M:       stop being asleep         light_barrier   look at `halted` before any goroutine
 //
 // An M in user code has been nudged, so it comes to a checkpoint before it can do either.
 #pragma once

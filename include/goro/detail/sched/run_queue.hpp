@@ -4,8 +4,7 @@
 // and then claim them by advancing `head_`; a loser has read nothing that it goes on to use.
 //
 //   tail_   released by the owner after it fills a slot, acquired by thieves before they read it
-//   head_   released by a consumer after it reads slots, acquired by the owner before it reuses
-//   them
+//   head_   released by a consumer after it reads slots, acquired by the owner before a reuse
 //
 // Thieves also take a lock, which the owner never waits for. While it is biased to the owner, no
 // thief is at work, and plain stores do in place of the owner's read-modify-writes.
