@@ -33,6 +33,7 @@
 #include <goro/sync/chan.hpp>
 #include <goro/sync/cond.hpp>
 #include <goro/sync/context.hpp>
+#include <goro/sync/current_context.hpp>
 #include <goro/sync/mutex.hpp>
 #include <goro/sync/once.hpp>
 #include <goro/sync/promise.hpp>
