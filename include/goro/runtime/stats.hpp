@@ -66,7 +66,8 @@ namespace detail {
       if (g.top) figures.stack_bytes += g.top->depth() * block_granule;
     }
   });
-  for (const auto& p : host.processors().first(static_cast<std::size_t>(int{host.procs}))) {
+  for (const auto& p : host.processors()) {
+    if (p->index >= host.procs) break;
     figures.local_queues.push_back(p->queue.size() + (p->queue.has_next() ? 1U : 0U));
   }
   figures.global_queue = host.global.count();
