@@ -76,6 +76,8 @@ TEST_CASE("a failed transfer still says how far it got") {
   CHECK(partial.count() == 5);
   CHECK_THROWS_AS(partial.value(), std::system_error);
   CHECK(goro::io_result(9).value() == 9);
+  const goro::io_result refused = std::errc::broken_pipe;
+  CHECK(refused.error() == std::errc::broken_pipe);
 }
 
 TEST_CASE("deferred calls run last first, however the block ends") {

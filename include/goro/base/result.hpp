@@ -181,6 +181,8 @@ class [[nodiscard("this may hold an error: test it, or call value() to throw it"
   explicit io_result(std::size_t count, std::error_code error = {}) noexcept
       : count_(count), error_(error) {}
   io_result(std::error_code error) noexcept : error_(error) {}
+  template <detail::error_like E>
+  io_result(E error) noexcept : error_(detail::to_error_code(error)) {}
 
   [[nodiscard]] bool has_value() const noexcept { return !error_; }
   explicit operator bool() const noexcept { return has_value(); }
