@@ -66,6 +66,11 @@ struct transfer : operation {
   }
 };
 
+/// A wait for readiness alone.
+struct poller : operation {
+  std::error_code error;
+};
+
 /// `used`, since a program exports only the state that a library linked to it also has.
 [[gnu::used]] GORO_SHARED inline constinit atomic<std::uint64_t> the_last_file_id{0};
 
@@ -93,8 +98,8 @@ class descriptor : public pool::allocated, public counted {
       advance(*this_thread().proc->io);
     }
 
-    void watch(waiter& poller) noexcept {
-      pollers_.push_back(poller);
+    void watch(poller& waiting) noexcept {
+      pollers_.push_back(waiting);
       advance(*this_thread().proc->io);
     }
 
@@ -118,7 +123,7 @@ class descriptor : public pool::allocated, public counted {
 
     [[nodiscard]] bool idle() const noexcept { return !carrier_ && queue_.empty(); }
 
-    void unwatch(waiter& poller) noexcept { pollers_.erase_if_linked(poller); }
+    void unwatch(poller& waiting) noexcept { pollers_.erase_if_linked(waiting); }
 
     /// No transfer is idle before this, since the one ahead of it made progress.
     [[nodiscard]] nanos busy_until() const noexcept { return busy_until_; }
@@ -167,7 +172,7 @@ class descriptor : public pool::allocated, public counted {
       const bool again = asks_for_retry(result);
       wait_first = result == -EAGAIN;
       if (!active_) {
-        if (!again) pollers_.wake_all(outcome::done, woken);
+        if (!again) answer_pollers(result, woken);
         return;
       }
       transfer& work = *active_;
@@ -194,6 +199,14 @@ class descriptor : public pool::allocated, public counted {
       wait_first = false;
       busy_until_ = failure || queue_.empty() ? 0 : owner_.next_idle_deadline();
       work.finish(failure, woken);
+    }
+
+    /// The kernel may have had no memory to watch with, which must not pass for readiness.
+    void answer_pollers(int result, g_list& woken) noexcept {
+      while (waiter* const first = pollers_.pop_front()) {
+        if (result < 0) static_cast<poller*>(first)->error = os_error(-result);
+        wake(*first, outcome::done, woken);
+      }
     }
 
     /// This reactor can carry no more, so those who wait must submit for themselves.
@@ -224,7 +237,7 @@ class descriptor : public pool::allocated, public counted {
   };
 
   /// `fd` must not block, unless it is only polled.
-  explicit descriptor(unique_fd fd, role use = role::other) noexcept
+  explicit descriptor(unique_fd&& fd, role use = role::other) noexcept
       : fd_(std::move(fd)), role_(use) {
     in.fd = out.fd = fd_.get();
     in.file_id = out.file_id = the_last_file_id.fetch_add(1, relaxed) + 1;
@@ -304,7 +317,8 @@ class descriptor : public pool::allocated, public counted {
   bool orphaned_ = false;
 };
 
-inline shared<descriptor> share_descriptor(unique_fd fd,
+/// If this throws, `fd` is still the caller's.
+inline shared<descriptor> share_descriptor(unique_fd&& fd,
                                            descriptor::role use = descriptor::role::other) {
   refuse_real_io();
   return shared<descriptor>(new descriptor(std::move(fd), use));

@@ -113,7 +113,7 @@ class [[GORO_AWAITABLE]] gathered_bytes : public transfer_wait {
 };
 
 /// Waits until a read or a write would not block. It transfers nothing, so it can be a case.
-class [[GORO_AWAITABLE]] readiness : public operation, public selectable<readiness> {
+class [[GORO_AWAITABLE]] readiness : public poller, public selectable<readiness> {
  public:
   static constexpr const char* waits_for = "a descriptor to be ready";
   static constexpr bool timed = true, retries = true, gives_errors = true;
@@ -122,7 +122,7 @@ class [[GORO_AWAITABLE]] readiness : public operation, public selectable<readine
       : descriptor_(std::move(of)), idle_at_(descriptor_->next_idle_deadline()), kind_(which) {}
 
   /// One that is over at once, with `error` if there is one.
-  explicit readiness(std::error_code error) noexcept : error_(error), already_(true) {}
+  explicit readiness(std::error_code failure) noexcept : already_(true) { error = failure; }
 
   /// For a layer with a buffer of its own: if `buffered`, the wait is over at once.
   readiness or_already(bool buffered) && noexcept {
@@ -140,9 +140,11 @@ class [[GORO_AWAITABLE]] readiness : public operation, public selectable<readine
     probe.fd = descriptor_->number();
     probe.kind = kind_;
     const int events = perform(probe);
-    if (events != -EAGAIN && events != -EINTR) return outcome::done;
+    const bool unready = events == -EAGAIN || events == -EINTR;
+    error = events >= 0 || unready ? std::error_code() : os_error(-events);
+    if (!unready) return outcome::done;
     if (!has_passed(idle_at_)) return outcome::pending;
-    error_ = os_error(ETIMEDOUT);
+    error = os_error(ETIMEDOUT);
     return outcome::done;
   }
 
@@ -151,14 +153,13 @@ class [[GORO_AWAITABLE]] readiness : public operation, public selectable<readine
 
   [[nodiscard]] goro::result<> result() const noexcept {
     if (outcome == outcome::closed) return errc::closed;
-    return error_;
+    return error;
   }
 
  private:
   [[nodiscard]] descriptor::lane& lane() const noexcept { return descriptor_->lane_for(kind_); }
 
   shared<descriptor> descriptor_;
-  std::error_code error_;
   nanos idle_at_ = never;
   io_kind kind_ = io_kind::poll_in;
   bool already_ = false;

@@ -216,7 +216,10 @@ class open_file : public pool::allocated, public counted {
     for (;;) {
       const result<> ready =
           co_await ready_for(request.inbound() ? io_kind::poll_in : io_kind::poll_out);
-      if (!ready) co_return -ECANCELED;
+      if (!ready) {
+        const bool from_kernel = ready.error().category() == std::system_category();
+        co_return from_kernel ? -ready.error().value() : -ECANCELED;
+      }
       int result = origin_ == origin::opened ? perform(request) : perform_without_waiting(request);
       if (result == -EOPNOTSUPP) {
         // Readiness promises room for this much in a pipe. A terminal may yet block.

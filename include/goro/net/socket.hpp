@@ -1,6 +1,7 @@
 // What the kinds of socket have in common. See io/stream.hpp for reading, writing and closing.
 #pragma once
 
+#include <goro/base/defer.hpp>
 #include <goro/io/stream.hpp>
 #include <goro/net/address.hpp>
 
@@ -52,7 +53,9 @@ result<Handle> adopt_socket(int fd, bool internet, socket_use use) {
     return std::errc::wrong_protocol_type;
   }
   if (fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK) != 0) return os_error();
-  return Handle(share_descriptor(unique_fd(fd)));
+  unique_fd offered(fd);
+  const defer unless_taken([&] { offered.release(); });
+  return Handle(share_descriptor(std::move(offered)));
 }
 
 /// `query` is `getsockname` or `getpeername`. Gives "0.0.0.0:0" if it fails.

@@ -34,10 +34,16 @@ struct unix_address {
 /// Removes a listener's file once, unless something else has taken its place.
 class socket_file : public counted {
  public:
-  explicit socket_file(std::string_view path) : path_(path), identity_(identify()) {}
+  /// It is made before the file, so that a lack of memory cannot leave that behind.
+  explicit socket_file(std::string_view path) : path_(path) {}
   socket_file(const socket_file&) = delete;
   socket_file& operator=(const socket_file&) = delete;
   ~socket_file() { remove(); }
+
+  void claim() noexcept {
+    identity_ = identify();
+    removed_.store(false);
+  }
 
   void remove() noexcept {
     if (!removed_.exchange(true) && identify() == identity_) ::unlink(path_.c_str());
@@ -51,8 +57,8 @@ class socket_file : public counted {
   }
 
   const std::string path_;
-  const std::pair<dev_t, ino_t> identity_;
-  atomic<bool> removed_{false};
+  std::pair<dev_t, ino_t> identity_;
+  atomic<bool> removed_{true};
 };
 
 }  // namespace detail
@@ -98,8 +104,9 @@ inline result<unix_listener> listen_unix(std::string_view path) {
   if (!where) return where.error();
   result<unique_fd> socket = open_socket(AF_UNIX, SOCK_STREAM);
   if (!socket) return socket.error();
-  if (::bind(socket->get(), where->native(), where->size) != 0) return os_error();
   shared<socket_file> file(path.front() == '@' ? nullptr : new socket_file(path));
+  if (::bind(socket->get(), where->native(), where->size) != 0) return os_error();
+  if (file) file->claim();
   if (::listen(socket->get(), INT_MAX) != 0) return os_error();
   return unix_listener(share_descriptor(std::move(*socket), descriptor::role::listener),
                        std::move(file));
