@@ -30,16 +30,18 @@ class family {
   /// The first failure stands and cancels the others. Only a bug can replace it, so that none is
   /// lost behind an ordinary failure.
   [[gnu::cold, gnu::noinline]] void fail(std::exception_ptr thrown, std::error_code code) noexcept {
-    const bool bug = is_thrown<panic>(thrown);
-    {
-      const spin_guard guard(scope.lock);
-      if (!error_ || (bug && !bug_)) {
-        std::swap(exception_, thrown);
-        error_ = code;
-        bug_ = bug;
-      }
-    }
+    note_failure(thrown, code);
     cancel_now(scope);
+  }
+
+  /// `fail` for the scheduler loop, whose own queue must not grow while it looks for work.
+  [[gnu::cold, gnu::noinline]] void fail_from_loop(std::exception_ptr thrown) noexcept {
+    note_failure(thrown, {});
+    g_list woken;
+    scope.cancel(cancel_reason::cancelled, {}, woken);
+    while (goroutine* const g = woken.pop()) {
+      if (release_claimed(*g, this_thread())) inject(*g);
+    }
   }
 
   [[nodiscard]] bool threw() const noexcept { return exception_ != nullptr; }
@@ -56,6 +58,15 @@ class family {
   counter goroutines;
 
  private:
+  void note_failure(std::exception_ptr& thrown, std::error_code code) noexcept {
+    const bool bug = is_thrown<panic>(thrown);
+    const spin_guard guard(scope.lock);
+    if (error_ && (!bug || bug_)) return;
+    std::swap(exception_, thrown);
+    error_ = code;
+    bug_ = bug;
+  }
+
   std::exception_ptr exception_;
   std::optional<std::error_code> error_;  ///< Set by any failure.
   bool bug_ = false;

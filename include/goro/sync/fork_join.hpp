@@ -145,6 +145,8 @@ class fork_join : public family, fork_job, fork_point {
       count_start(*this_thread().sched, this_thread().proc);
       return child;
     } catch (const std::bad_alloc&) {
+      // A thief can do without. The list's own P asks since the parent may wait for this branch.
+      if (list_ == &this_thread().proc->forks) fail_from_loop(std::current_exception());
       return nullptr;
     }
   }

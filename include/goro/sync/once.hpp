@@ -22,12 +22,14 @@ class once {
   task<> run(Fn fn) {
     if (settled_.load(detail::acquire)) co_return;
     const mutex::guard guard = co_await mutex_.lock();
-    if (std::exchange(ran_, true)) {
+    if (ran_) {
       settled_.store(true, detail::release);  // Passes what `fn` wrote to the load above.
       co_return;
     }
+    auto running = detail::call_in_frame(fn);  // Without memory for this, `fn` has not run.
+    ran_ = true;
     try {
-      (void)co_await detail::call_in_frame(fn);
+      (void)co_await running;
     } catch (const cancelled&) {
       ran_ = false;
       throw;
