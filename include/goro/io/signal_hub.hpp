@@ -57,7 +57,7 @@ class signal_hub {
   void subscribe(signal_subscriber& subscriber) {
     const spin_guard guard(lock);
     if (served_process_ != getpid()) {  // The thread does not survive a fork.
-      std::thread([this] { serve(); }).detach();
+      start_thread([this] { serve(); }).detach();
       served_process_ = getpid();
     }
     subscribers_.push_back(subscriber);

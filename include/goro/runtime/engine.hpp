@@ -113,9 +113,8 @@ class engine {
     host_.backend_reason = epoll ? "epoll was asked for" : "io_uring is available";
     try {
       resize(host_, host_.settings.procs);
-      if (host_.procs == 0)
-        throw std::system_error(os_error(EAGAIN), "goro could not start a thread");
-      monitor_ = std::thread(monitor::main, std::ref(host_));
+      if (host_.procs == 0) throw_no_thread();
+      monitor_ = start_thread([&host = host_] { monitor::main(host); });
       listing_.emplace(host_);
     } catch (...) {
       stop();

@@ -17,6 +17,20 @@ namespace goro::detail {
 /// How long a spare thread of any kind waits for work before it ends.
 inline constexpr nanos spare_thread_lifetime = 2 * second;
 
+[[noreturn, gnu::cold]] inline void throw_no_thread(std::error_code why = os_error(EAGAIN)) {
+  throw std::system_error(why, "goro could not start a thread");
+}
+
+/// For a thread that goro cannot do without.
+template <class Body>
+std::thread start_thread(Body body) {
+  try {
+    return std::thread(body);
+  } catch (const std::system_error& refusal) {
+    throw_no_thread(refusal.code());
+  }
+}
+
 /// Counts threads against `options::max_threads`.
 class thread_allowance {
  public:
@@ -36,6 +50,7 @@ class thread_allowance {
   }
 
   void give_back() noexcept { left_.fetch_add(1, relaxed); }
+  [[nodiscard]] bool has_room() const noexcept { return left_.load(relaxed) > 0; }
 
  private:
   atomic<int> left_;
@@ -66,11 +81,13 @@ class blocking_pool {
     return true;
   }
 
-  /// Starts threads for the jobs that found none, in case some can be had by now.
-  void catch_up() noexcept {
-    if (waiting_.empty()) return;
+  /// Starts threads for the jobs that found none, in case some can be had by now. True if the
+  /// system still refuses, since nothing will tell when it no longer does.
+  bool catch_up() noexcept {
+    if (waiting_.empty()) return false;
     const std::lock_guard guard(lock_);
     while (!stopped_ && !waiting_.empty() && start_runner(*waiting_.front())) waiting_.pop_front();
+    return !waiting_.empty() && allowance_.has_room();
   }
 
   [[nodiscard]] std::size_t threads() noexcept {

@@ -69,11 +69,12 @@ class monitor {
     admission_.review(host_);
     for (const auto& p : host_.processors()) inspect(*p);
     if (!helpless_) host_.monitor_able_at = time_;
-    const nanos next_retirement = retire_spares();
+    nanos next_duty = retire_spares();
+    if (host_.blocking.catch_up()) next_duty = std::min(next_duty, time_ + linger);
     report_if_no_goroutines();
 
     if (host_.idle.read().awake() > 0 || !host_.paused.empty()) active_at_ = time_;
-    if (time_ - active_at_ > linger) return park(next_retirement);
+    if (time_ - active_at_ > linger) return park(next_duty);
     const bool rung = host_.monitor_bell.wait(std::min(next_look_, time_ + tick_));
     tick_ = rung && blocked_lately_ ? overdue : std::min(2 * tick_, longest_tick);
   }
@@ -192,7 +193,6 @@ class monitor {
       m->give(nullptr);
       host_.threads.give_back();
     }
-    host_.blocking.catch_up();
     return next;
   }
 
