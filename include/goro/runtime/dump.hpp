@@ -8,8 +8,14 @@
 namespace goro {
 namespace detail {
 
-inline void print_error(const std::string& text) noexcept {
-  (void)std::fwrite(text.data(), 1, text.size(), stderr);
+/// Prints what `compose()` gives to standard error.
+void print_dump(auto compose) noexcept {
+  try {
+    const std::string text = compose();
+    (void)std::fwrite(text.data(), 1, text.size(), stderr);
+  } catch (const std::bad_alloc&) {
+    (void)std::fputs("goro: there is no memory for a dump\n", stderr);
+  }
 }
 
 /// While one lives, threads that are in no runtime can find this one.
@@ -55,11 +61,11 @@ class listed_runtime : list_node {
   static thread_local bool begun = false;
   if (std::exchange(begun, true) || this_thread().depth.load(relaxed) != 0) return;
   if (fork_guard::tripped()) return;
-  if (error) print_error(describe_trail(error));
-  if (const goroutine* const g = this_thread().current) {
-    print_error(fmt::format("  on goroutine {}\n", static_cast<const void*>(g)));
+  if (error) print_dump([&] { return describe_trail(error); });
+  if (const void* const g = this_thread().current) {
+    (void)std::fprintf(stderr, "  on goroutine %p\n", g);
   }
-  print_error("\n" + describe_runtimes({}));
+  print_dump([] { return "\n" + describe_runtimes({}); });
 }
 
 /// Prints a dump whenever a signal arrives. The hub's thread does it, once it holds no lock.
@@ -87,7 +93,7 @@ class signal_dumper : public signal_subscriber, stand_in {
  private:
   [[gnu::cold]] static void print(goroutine& record, phase) noexcept {
     auto& self = static_cast<signal_dumper&>(record);
-    print_error("goro: " + describe_goroutines(self.host_));
+    print_dump([&] { return "goro: " + describe_goroutines(self.host_); });
     self.printing_.store(false);
   }
 

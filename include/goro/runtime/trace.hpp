@@ -37,8 +37,9 @@ class trace {
   /// Stops, and says on standard error if the file could not be written.
   ~trace() {
     if (const result<> written = stop(); !written) {
+      std::array<char, 64> room{};  // The error may be that there is no memory.
       (void)std::fprintf(stderr, "goro: cannot write the trace %s: %s\n", path_.c_str(),
-                         written.error().message().c_str());
+                         strerror_r(written.error().value(), room.data(), room.size()));
     }
   }
 

@@ -73,7 +73,7 @@ class launch_hook final : public end_hook {
 };
 
 /// Requests a stop. The callbacks are the user's, so they run outside the runtime: on the thread
-/// that cancels, or in a goroutine if a timer did.
+/// that cancels, or in a goroutine if a timer did and there is memory for one.
 class stop_hook final : public end_hook {
  public:
   std::stop_source source;
@@ -82,8 +82,11 @@ class stop_hook final : public end_hook {
   void run() noexcept override {
     thread_state& thread = this_thread();
     if (thread.sched && !thread.current) {
-      return start_goroutine<detached>(*thread.sched, detached{},
-                                       [stop = source]() mutable { stop.request_stop(); });
+      try {
+        return start_goroutine<detached>(*thread.sched, detached{},
+                                         [stop = source]() mutable { stop.request_stop(); });
+      } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): this thread will do
+      }
     }
     const user_section outside(thread);
     source.request_stop();

@@ -132,6 +132,10 @@ class tls_engine {
     std::size_t count = 0;
     ERR_clear_error();
     const int status = call(count);
+    if (failure_) {  // A record is lost.
+      ERR_clear_error();
+      return {.error = failure_};
+    }
     if (answers && outbox_.size() > output_before) answer_owed_ = true;
     if (status > 0) return {.count = count};
 
@@ -165,7 +169,14 @@ class tls_engine {
 
   static int write_outbox(BIO* boxes, const char* bytes, std::size_t size,
                           std::size_t* count) noexcept {
-    owner_of(boxes).outbox_.append(bytes, size);
+    tls_engine& self = owner_of(boxes);
+    BIO_clear_retry_flags(boxes);
+    try {
+      self.outbox_.append(bytes, size);
+    } catch (const std::bad_alloc&) {
+      self.failure_ = os_error(ENOMEM);
+      return 0;
+    }
     *count = size;
     return 1;
   }

@@ -102,7 +102,16 @@ class tls_session {
           (void)co_await timeout(alert_patience, send_output());
           co_return step.error;
         case action::send: helped = co_await send_output(); break;
-        case action::receive: helped = co_await receive_input(); break;
+        case action::receive: {
+          // Not in a task of its own, which could fail to start and leave the inbox taken.
+          std::size_t count = 0;
+          const defer hand_over([&] { engine.received(count); });
+          const std::span<std::byte> room = room_in(engine.inbox());
+          const result<std::size_t> got = co_await transport.read(room);
+          count = got.value_or(0);
+          helped = got.error() == errc::eof ? tls_error(tls::errc::truncated) : got.error();
+          break;
+        }
         case action::wait: {
           const auto woken = co_await as_io(step.arrival.recv());
           if (woken.error() != errc::closed) helped = woken.error();
@@ -110,15 +119,6 @@ class tls_session {
       }
       if (!helped) co_return helped.error();
     }
-  }
-
-  task<result<>> receive_input() {
-    std::size_t count = 0;
-    const defer hand_over([&] { engine.received(count); });
-    const std::span<std::byte> room = room_in(engine.inbox());
-    const result<std::size_t> got = co_await transport.read(room);
-    count = got.value_or(0);
-    co_return got.error() == errc::eof ? tls_error(tls::errc::truncated) : got.error();
   }
 
   task<result<>> send_output() {

@@ -59,6 +59,7 @@ class snapshot {
     seen.waited = time - glimpse<nanos>(&g.waiting_since);
     seen.first_target = targets_.size();
     if (const auto describe = g.pending->describe) describe(g.awaiter(), add_target, this);
+    if (out_of_memory_) throw std::bad_alloc();
     if (g.state == g_state::waiting) {
       seen.target_count = targets_.size() - seen.first_target;
     } else {
@@ -66,11 +67,18 @@ class snapshot {
     }
   }
 
-  static void add_target(void* self, const wait_target& target) {
-    static_cast<snapshot*>(self)->targets_.push_back(target);
+  /// Its callers cannot pass an exception on.
+  static void add_target(void* context, const wait_target& target) noexcept {
+    auto& self = *static_cast<snapshot*>(context);
+    try {
+      self.targets_.push_back(target);
+    } catch (const std::bad_alloc&) {
+      self.out_of_memory_ = true;
+    }
   }
 
   std::vector<wait_target> targets_;
+  bool out_of_memory_ = false;
 };
 
 }  // namespace goro::detail

@@ -54,13 +54,16 @@ class halt {
 
 /// From now on, every wait of every goroutine throws `cancelled`, unless it is a join or shielded.
 /// The goroutines that are waiting are made to look again, and the scheduler loop does the rest.
-inline void cancel_goroutines(scheduler& host) {
+inline void cancel_goroutines(scheduler& host) noexcept {
   cancel_now(host.ended_scope);
   const halt halted(host);
   std::vector<goroutine*> waiting;
-  halted.for_each_goroutine([&](goroutine& g, g_state state, std::size_t) {
-    if (state == g_state::waiting) waiting.push_back(&g);
-  });
+  try {
+    halted.for_each_goroutine([&](goroutine& g, g_state state, std::size_t) {
+      if (state == g_state::waiting) waiting.push_back(&g);
+    });
+  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the rest will be abandoned
+  }
   waking woken;
   for (goroutine* const g : waiting) {
     if (g->scope) {
