@@ -74,6 +74,7 @@ class address {
   }
 
   static result<address> from_numbers(std::string_view host, std::uint16_t port) {
+    if (!detail::is_plausible_host(host) || host.ends_with('%')) return errc::invalid_host;
     address made;
     if (host.find(':') == std::string_view::npos) {
       if (inet_pton(AF_INET, std::string(host).c_str(), &made.storage_.v4.sin_addr) != 1) {

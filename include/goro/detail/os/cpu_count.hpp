@@ -63,7 +63,7 @@ inline bool lists_cpu(std::string_view controllers) noexcept {
 /// The process's group in one hierarchy, from lines of "id:controllers:path".
 inline std::optional<std::string_view> group_path(std::string_view groups, bool version_2) {
   while (!groups.empty()) {
-    std::string_view line = trim(take_until(groups, '\n'));
+    std::string_view line = take_until(groups, '\n');  // A group's name may end in a blank.
     take_until(line, ':');
     const std::string_view controllers = take_until(line, ':');
     if (line.starts_with('/') && (version_2 ? controllers.empty() : lists_cpu(controllers))) {
