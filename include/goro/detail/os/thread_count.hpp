@@ -31,6 +31,7 @@ inline std::optional<unsigned> read_stat_field(const char* path, int number) noe
   constexpr int flags_field = 9, threads_field = 20;
   constexpr unsigned io_worker_flag = 0x10;
   std::optional<std::size_t> count = read_stat_field("/proc/self/stat", threads_field);
+  if (count == 0U) return std::nullopt;  // qemu-user makes this file up.
   DIR* const tasks = count ? opendir("/proc/self/task") : nullptr;
   if (!tasks) return std::nullopt;
   while (const dirent* const task = readdir(tasks)) {  // NOLINT(concurrency-mt-unsafe): not shared
