@@ -297,22 +297,25 @@ goro::task<int> fail(int depth) {
 }
 const std::string fail_line = line(-2);
 
-goro::task<> fail_after_a_caught_failure() {
+goro::task<> fail_after_a_caught_failure(bool join_late) {
   try {
     co_await fail(5);
   } catch (const std::runtime_error&) {  // NOLINT(bugprone-empty-catch): its trail must be dropped
   }
-  co_await goro::spawn(fail, 2);
+  const auto failing = goro::spawn(fail, 2);
+  if (join_late) co_await failing.done();
+  co_await failing;
 }
 const std::string join_line = line(-2);
 
 TEST_CASE("a panic prints the chain that its exception unwound, and the dump") {
-  const auto child = test::run_in_child([] {
-    goro::run([]() -> goro::task<> {
+  const bool join_late = GENERATE(false, true);
+  const auto child = test::run_in_child([&] {
+    goro::run([&]() -> goro::task<> {
       const goro::chan<int> in;
       goro::go(receive, in);
       co_await dump_when_waiting(1);
-      goro::go(fail_after_a_caught_failure);
+      goro::go(fail_after_a_caught_failure, join_late);
       co_await goro::sleep(1h);
     });
   });

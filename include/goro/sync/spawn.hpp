@@ -66,6 +66,7 @@ template <class T>
 class value_wait : public counter::wait {
  public:
   static constexpr const char* waits_for = end_wait::waits_for;
+  static constexpr bool rethrows = true;
   explicit value_wait(join_state<T>& state) noexcept : wait(state.running), state_(state) {}
   T result() { return state_.take(); }
 

@@ -26,6 +26,7 @@ class basic_awaiter : protected continuation {
     if (thread.spend_budget()) [[unlikely]] {
       suspend(thread, step::reschedule, kind_of<attempt_later>);
     } else if (self().attempt(thread)) {
+      if constexpr (Derived::rethrows) thread.current->top->where = where;
       thread.leave_runtime();
       return false;
     }
@@ -34,6 +35,8 @@ class basic_awaiter : protected continuation {
   }
 
  protected:
+  static constexpr bool rethrows = false;
+
   [[gnu::cold]] static void describe(continuation& rest, target_sink add, void* context) {
     static_cast<basic_awaiter&>(rest).self().cases().each([&]<class Op>(Op& op, std::size_t) {
       wait_target target{.what = Op::waits_for, .destroyed = op.orphaned != 0};
@@ -131,6 +134,8 @@ class operation_awaiter : public basic_awaiter<operation_awaiter<Op>, Op::timed>
   }
 
  private:
+  static constexpr bool rethrows = Op::rethrows;
+
   [[nodiscard]] auto cases() const noexcept { return fixed_cases<false, false, Op>(op_); }
   void decide(verdict decided) noexcept { op_.outcome = decided.how; }
 

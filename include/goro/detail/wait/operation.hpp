@@ -34,6 +34,8 @@ struct operation : waiter {
   static constexpr bool interruptible = false;
   /// It gives a `result`, which carries cancellation in place of an exception.
   static constexpr bool gives_errors = false;
+  /// It may throw another goroutine's exception, whose trail then goes on at this `co_await`.
+  static constexpr bool rethrows = false;
 
   static bool ready() noexcept { return true; }
   static void result() noexcept {}
