@@ -3,6 +3,8 @@
 
 #include <goro/version.hpp>
 
+#include <version>
+
 #if !defined(__linux__)
 #error "goro runs on Linux only"
 #endif
@@ -18,6 +20,9 @@
 #endif
 #if !defined(__cpp_exceptions)
 #error "goro needs exceptions: remove -fno-exceptions"
+#endif
+#if defined(_LIBCPP_VERSION) && !defined(__cpp_lib_jthread)
+#error "goro needs std::stop_token: with libc++ 19, compile and link with -fexperimental-library"
 #endif
 
 // GCC 12 has coroutine bugs that goro repairs or refuses: see docs/compilers.md.
