@@ -20,8 +20,10 @@ class identity {
   identity(const char* subject, const char* names, const identity* issuer, long days_left = 1) {
     X509* const made = certificate_.get();
     X509_set_version(made, X509_VERSION_3);
-    X509_NAME_add_entry_by_txt(X509_get_subject_name(made), "CN", MBSTRING_ASC,
-                               goro::detail::as_octets(subject), -1, -1, 0);
+    const std::unique_ptr<X509_NAME, freed_by<X509_NAME_free>> name(X509_NAME_new());
+    X509_NAME_add_entry_by_txt(name.get(), "CN", MBSTRING_ASC, goro::detail::as_octets(subject), -1,
+                               -1, 0);
+    X509_set_subject_name(made, name.get());
     const identity& signer = issuer ? *issuer : *this;
     X509_set_issuer_name(made, X509_get_subject_name(signer.certificate_.get()));
     X509_gmtime_adj(X509_getm_notBefore(made), -2 * day);
