@@ -25,6 +25,7 @@
 #include <atomic>
 #include <chrono>
 #include <csignal>
+#include <filesystem>
 #include <fstream>
 #include <future>
 #include <mutex>
@@ -211,15 +212,29 @@ struct child_outcome {
   [[nodiscard]] bool printed(std::string_view text) const { return contains(output, text); }
 };
 
+/// The command that starts it. In a cross build, Meson names the emulator to do that with.
+inline std::vector<std::string> this_program() {
+  const char* const emulator = std::getenv("MESON_EXE_WRAPPER");  // NOLINT(concurrency-mt-unsafe)
+  if (!emulator) return {"/proc/self/exe"};
+  std::vector<std::string> command;
+  std::istringstream words(emulator);
+  for (std::string word; words >> word;) command.push_back(word);
+  command.push_back(std::filesystem::read_symlink("/proc/self/exe"));
+  return command;
+}
+
 /// Runs one test of this program again, with `setting` added to its environment.
 inline child_outcome rerun_test(const std::string& name, std::string setting) {
-  std::string program = "/proc/self/exe";
   std::string pattern;
   for (const char letter : name) {
     if (contains("\\,[]\"~", {&letter, 1})) pattern += '\\';
     pattern += letter;
   }
-  std::vector<char*> arguments{program.data(), pattern.data(), nullptr};
+  std::vector<std::string> command = this_program();
+  command.push_back(pattern);
+  std::vector<char*> arguments;
+  for (std::string& word : command) arguments.push_back(word.data());
+  arguments.push_back(nullptr);
   std::vector<char*> environment{setting.data()};
   for (char** entry = environ; *entry; ++entry) environment.push_back(*entry);
   environment.push_back(nullptr);
@@ -232,7 +247,7 @@ inline child_outcome rerun_test(const std::string& name, std::string setting) {
   posix_spawn_file_actions_adddup2(&actions, output, STDERR_FILENO);
   pid_t child = 0;
   const int error =
-      posix_spawn(&child, program.c_str(), &actions, nullptr, arguments.data(), environment.data());
+      posix_spawnp(&child, arguments[0], &actions, nullptr, arguments.data(), environment.data());
   posix_spawn_file_actions_destroy(&actions);
   REQUIRE(error == 0);
 
