@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <memory>
+#include <set>
 
 using namespace std::chrono_literals;
 using Catch::Matchers::ContainsSubstring;
@@ -107,4 +108,21 @@ TEST_CASE("durations round up and saturate") {
   CHECK(to_nanos(std::chrono::duration<double>(std::nan(""))) == 0);
   CHECK(to_nanos(std::chrono::hours::max()) == never);
   CHECK(goro::detail::deadline_after(std::chrono::nanoseconds::max()) == never);
+}
+
+TEST_CASE("emplace turns an error into a value, and error_or tells which it is") {
+  const std::error_code fallback = std::make_error_code(std::errc::io_error);
+  goro::result<std::string> text = goro::errc::eof;
+  CHECK((text.error_or(fallback) == goro::errc::eof));
+  CHECK(text.emplace(std::size_t{3}, 'x') == "xxx");
+  CHECK(text.error_or(fallback) == fallback);
+  CHECK(!text.error());
+}
+
+TEST_CASE("each of goro's errors has a message of its own") {
+  const std::error_category& category = std::error_code(goro::errc::eof).category();
+  CHECK(category.name() == std::string("goro"));
+  const int unknown = static_cast<int>(goro::errc::broken_promise) + 1;
+  std::set<std::string> messages;
+  for (int code = 1; code <= unknown; ++code) CHECK(messages.insert(category.message(code)).second);
 }

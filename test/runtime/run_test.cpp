@@ -309,3 +309,9 @@ TEST_CASE("run does not wait for a blocking call, whose late end is harmless") {
   release.close();
   while (test::process::threads() > threads_before) std::this_thread::sleep_for(1ms);
 }
+
+TEST_CASE("run is refused inside a goroutine, and with a ring of no size") {
+  test::run_on_1([] { EXPECT_THROWS(goro::panic, "inside a goroutine", goro::run([] {})); });
+  const test::watchdog guard;
+  EXPECT_THROWS(goro::panic, "ring_entries", goro::run({.ring_entries = 1}, [] {}));
+}

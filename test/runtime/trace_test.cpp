@@ -144,6 +144,17 @@ TEST_CASE("a trace refuses a second one, a tiny bound and a file that cannot be 
   CHECK(recording.stop().error() == std::errc::no_space_on_device);
 }
 
+TEST_CASE("GORO_TRACE records a whole run") {
+  const auto child = test::run_in_child([] {
+    const scratch_file out;
+    setenv("GORO_TRACE", out.path.c_str(), 1);  // NOLINT(concurrency-mt-unsafe): the only thread
+    goro::run([]() -> goro::task<> { co_await goro::sleep(1ms); });
+    EXPECT(out.lines_with(R"("cat":"run")") >= 2);
+  });
+  INFO(child.output);
+  CHECK(child.succeeded());
+}
+
 TEST_CASE("any bytes become a JSON string") {
   using goro::detail::json_string;
   CHECK(json_string("a\"b\\c\n") == R"("a\u0022b\u005cc\u000a")");

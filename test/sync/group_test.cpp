@@ -422,3 +422,26 @@ TEST_CASE("what is destroyed with a child that has ended is under no context") {
     EXPECT(seen && !seen->deadline() && !seen->err());
   });
 }
+
+TEST_CASE("a group that is cancelled joins its children, and says so") {
+  test::run_on_1_2_16([]() -> task<> {
+    std::atomic<int> running = 0;
+    const goro::result<> ended = co_await goro::scope([&](goro::group& children) {
+      for (int child = 0; child < 3; ++child) children.go(stay, std::ref(running));
+      children.cancel();
+    });
+    EXPECT(ended.error() == std::errc::operation_canceled);
+    EXPECT_EQ(running, 0);
+  });
+}
+
+TEST_CASE("race over a range gives the winner's place and value") {
+  test::run_on_1_2_16([]() -> task<> {
+    std::vector<task<int>> runners;
+    for (int place = 0; place < 3; ++place)
+      runners.push_back(give(10 * place, place == 1 ? 0h : 1h));
+    const auto first = co_await goro::race(runners);
+    EXPECT_EQ(first.index, 1);
+    EXPECT_EQ(first.value, 10);
+  });
+}

@@ -482,3 +482,15 @@ TEMPLATE_TEST_CASE("a lock still wakes its waiters after a run that ended with o
   test::run_on_1([&] { return contend(true); });
   test::run_on_1([&] { return contend(false); });
 }
+
+TEST_CASE("with_lock holds the lock across its function's waits") {
+  test::run_on_1([]() -> goro::task<> {
+    goro::mutex lock;
+    const auto still_held = [&]() -> goro::task<bool> {
+      co_await goro::yield();
+      co_return !lock.try_lock();
+    };
+    EXPECT(co_await lock.with_lock(still_held));
+    EXPECT(lock.try_lock());
+  });
+}

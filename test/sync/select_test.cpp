@@ -364,3 +364,16 @@ TEST_CASE("a select over a span leaves the values of the sends that lose") {
     EXPECT(got && *got == 7);
   });
 }
+
+TEST_CASE("a select over a range with otherwise gives a ready case, or nothing") {
+  test::run_on_1([]() -> goro::task<> {
+    const goro::chan<int> empty, stocked(1);
+    std::array cases{empty.recv(), stocked.recv()};
+    const auto none = co_await goro::select(cases, goro::otherwise);
+    EXPECT(!none);
+    co_await stocked.send(7);
+    const auto chosen = co_await goro::select(cases, goro::otherwise);
+    EXPECT_EQ(chosen.value().index, 1);
+    EXPECT_EQ(chosen.value().value, 7);
+  });
+}

@@ -327,3 +327,14 @@ TEST_CASE("the handle of an after_func still works after it is moved from") {
     EXPECT(!moved.first.stop() && !moved.second.stop());
   });
 }
+
+TEST_CASE("a time on another clock is reached, and its furthest is never") {
+  test::run_on_1([]() -> goro::task<> {
+    using wall = std::chrono::system_clock;
+    const auto start = goro::clock::now();
+    co_await goro::sleep_until(wall::now() + 20ms);
+    EXPECT(goro::clock::now() - start >= 10ms);
+    const auto far = co_await goro::timeout(1ms, goro::sleep_until(wall::time_point::max()));
+    EXPECT(far.error() == std::errc::timed_out);
+  });
+}

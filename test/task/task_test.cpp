@@ -311,3 +311,42 @@ TEST_CASE("a destructor that goexit runs may start and wake goroutines") {
     co_await everyone_else_ends();
   });
 }
+
+TEST_CASE("a goroutine may have a huge or over-aligned function, and is counted like any other") {
+  struct alignas(256) aligned {
+    int value = 7;
+  };
+  test::run_on_1([]() -> goro::task<> {
+    const goro::chan<> gate;
+    goro::wait_group both;
+    both.go([gate, huge = std::array<char, 100'000>{'x'}]() -> goro::task<> {
+      co_await gate.recv();
+      EXPECT_EQ(huge.front(), 'x');
+    });
+    const auto start_aligned = [&] {  // A coroutine's own locals cannot be over-aligned.
+      both.go([gate, kept = aligned()]() -> goro::task<> {
+        co_await gate.recv();
+        const volatile auto address = reinterpret_cast<std::uintptr_t>(&kept);
+        EXPECT_EQ(address % 256, 0);
+        EXPECT_EQ(kept.value, 7);
+      });
+    };
+    start_aligned();
+    co_await test::until([] { return goro::stats().waiting == 2; });
+    gate.close();
+    co_await both.wait();
+  });
+}
+
+TEST_CASE("a member function starts on an object, a pointer or a reference to one") {
+  struct adder {
+    [[nodiscard]] long add(long more) const { return base + more; }
+    long base = 40;
+  };
+  test::run_on_1([]() -> goro::task<> {
+    adder object;
+    const std::array sums{goro::spawn(&adder::add, object, 2), goro::spawn(&adder::add, &object, 2),
+                          goro::spawn(&adder::add, std::ref(object), 2)};
+    for (const auto& sum : sums) EXPECT_EQ(co_await sum, 42);
+  });
+}
