@@ -60,4 +60,18 @@ if get_option('b_sanitize') == 'none'
       endforeach
     endif
   endforeach
+
+  # The examples use Asio and OpenSSL too.
+  can_compile_docs = openssl_dep.found() and cpp.has_header('asio/cancellation_signal.hpp')
+  foreach check : can_compile_docs ? ['links', 'names', 'examples'] : ['links', 'names']
+    test(
+      'docs-' + check,
+      find_program('check_docs.py'),
+      args: [check, cpp.cmd_array()],
+      env: {'PYTHONDONTWRITEBYTECODE': '1'},
+      workdir: root,
+      suite: 'compile',
+      timeout: 240,
+    )
+  endforeach
 endif
