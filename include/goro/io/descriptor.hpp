@@ -98,6 +98,21 @@ class descriptor : public pool::allocated, public counted {
       advance(*this_thread().proc->io);
     }
 
+    /// Tries for a connection or a datagram with a plain system call. Through the reactor, a busy P
+    /// would pass only one in each round, however many were waiting. A lane that keeps finding
+    /// nothing tries only now and then.
+    void try_now(transfer& work, g_list& woken) noexcept {
+      if (carrier_ || !queue_.empty()) return;
+      if (tries_to_skip_ > 0) return void(--tries_to_skip_);
+      aim_at(work);
+      const int result = perform(*this);
+      if (dry && result == -EAGAIN) tries_to_skip_ = 7;
+      dry = result == -EAGAIN;
+      if (dry || result == -EINTR || result == -ECONNABORTED) return;
+      work.count = static_cast<std::size_t>(std::max(result, 0));
+      work.finish(result < 0 ? os_error(-result) : std::error_code(), woken);
+    }
+
     void watch(poller& waiting) noexcept {
       pollers_.push_back(waiting);
       advance(*this_thread().proc->io);
@@ -121,8 +136,6 @@ class descriptor : public pool::allocated, public counted {
       return stalled ? std::min(until, now() + millisecond) : until;
     }
 
-    [[nodiscard]] bool idle() const noexcept { return !carrier_ && queue_.empty(); }
-
     void unwatch(poller& waiting) noexcept { pollers_.erase_if_linked(waiting); }
 
     /// No transfer is idle before this, since the one ahead of it made progress.
@@ -131,6 +144,12 @@ class descriptor : public pool::allocated, public counted {
    private:
     friend descriptor;
     static constexpr std::size_t largest_request = std::size_t{1} << 30;
+
+    void aim_at(const transfer& work) noexcept {
+      kind = work.kind;
+      data = work.rest();
+      size = static_cast<std::uint32_t>(std::min(work.size - work.count, largest_request));
+    }
 
     /// False if the lane has stalled.
     bool advance(reactor& io) noexcept {
@@ -146,12 +165,8 @@ class descriptor : public pool::allocated, public counted {
         }
       }
       if (!active_ && pollers_.empty()) return true;
-      kind = active_ ? active_->kind : readiness_;
-      if (active_) {
-        data = active_->rest();
-        size =
-            static_cast<std::uint32_t>(std::min(active_->size - active_->count, largest_request));
-      }
+      kind = readiness_;
+      if (active_) aim_at(*active_);
       carrier_ = &io;
       io.submit(*this);
       return true;
@@ -228,6 +243,7 @@ class descriptor : public pool::allocated, public counted {
     const io_kind readiness_;
     bool recalled_ = false;
     bool faulted_ = false;
+    std::uint8_t tries_to_skip_ = 0;
     descriptor& owner_;
     reactor* carrier_ = nullptr;  ///< Set while the request is in flight.
     transfer* active_ = nullptr;  ///< Null if the request is a poll.

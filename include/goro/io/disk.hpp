@@ -42,6 +42,15 @@ class ring_call : public operation {
   int result_ = -EAGAIN;
 };
 
+/// Whether the running goroutine's P has nothing else to do or to wait for. Blocking it then holds
+/// nobody up, and saves the two wake-ups of a call on another thread.
+inline bool has_p_to_itself() noexcept {
+  const runtime_section section;
+  const processor* const p = this_thread().usable_processor();
+  return p && p->queue.empty() && p->forks.empty() && p->io->is_idle() &&
+         p->timers.earliest() == never;
+}
+
 /// Each of these gives a count or a negated errno.
 GORO_ON_DEMAND
 task<int> perform_on_pool(io_request request) {
@@ -60,6 +69,9 @@ task<int> perform_on_pool(io_request request) {
 
 GORO_ON_DEMAND
 task<int> perform_on_disk(io_request request) {
+  if (request.kind == io_kind::sync && has_p_to_itself()) {
+    if (const int result = perform(request); result != -EINTR) co_return result;
+  }
   ring_call call(request);
   const int result = co_await call;
   // There is no ring, or it cannot wait for this file, or the thread that submitted has ended.

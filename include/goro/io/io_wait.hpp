@@ -19,7 +19,7 @@ class transfer_wait : public transfer {
   [[nodiscard]] spin_lock* lock() const noexcept { return &descriptor_->lock; }
   [[nodiscard]] nanos deadline() const noexcept { return lane().next_look(idle_deadline()); }
 
-  detail::outcome poll(g_list& woken) noexcept {
+  detail::outcome poll(g_list& woken, bool try_now = false) noexcept {
     if (finished) return outcome::done;
     if (started) {
       if (has_passed(idle_deadline())) interrupt(os_error(ETIMEDOUT), woken);
@@ -30,7 +30,8 @@ class transfer_wait : public transfer {
     } else if (size == 0 && (kind == io_kind::receive || kind == io_kind::read)) {
       finish(os_error(EINVAL), woken);  // It could not be told from the end of the stream.
     } else {
-      idle_at = descriptor_->next_idle_deadline();
+      if (try_now) lane().try_now(*this, woken);
+      if (!finished) idle_at = descriptor_->next_idle_deadline();
     }
     return finished ? outcome::done : outcome::pending;
   }

@@ -234,8 +234,11 @@ class open_file : public pool::allocated, public counted {
   static int perform_without_waiting(const io_request& r) noexcept {
     const iovec part{r.data, r.size};
     const auto write = [&] { return pwritev2(r.fd, &part, 1, r.offset, RWF_NOWAIT); };
-    const ssize_t count = r.inbound() ? preadv2(r.fd, &part, 1, r.offset, RWF_NOWAIT)
-                                      : without_sigpipe(r.size, write);
+    // libc's wrapper is a cancellation point, which takes two atomics. The offset is in two words.
+    const auto read = [&] {
+      return syscall(SYS_preadv2, r.fd, &part, 1L, long{r.offset}, 0L, long{RWF_NOWAIT});
+    };
+    const ssize_t count = r.inbound() ? read() : without_sigpipe(r.size, write);
     return count < 0 ? -errno : static_cast<int>(count);
   }
 

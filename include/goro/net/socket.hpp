@@ -96,8 +96,7 @@ class accept_transfer : public transfer_wait {
 
   detail::outcome poll(g_list& woken) noexcept {
     pausing_ = !started && !has_passed(descriptor_->accept_after);
-    if (transfer_wait::poll(woken) == outcome::done) return outcome::done;
-    return !started && !pausing_ && accept_now() ? outcome::done : outcome::pending;
+    return transfer_wait::poll(woken, !pausing_);
   }
 
   [[nodiscard]] nanos deadline() const noexcept {
@@ -120,19 +119,6 @@ class accept_transfer : public transfer_wait {
   }
 
  private:
-  /// Through the reactor, a busy P would take only one connection in each pass over its queue.
-  bool accept_now() noexcept {
-    if (!descriptor_->in.idle()) return false;
-    io_request request;
-    request.fd = descriptor_->number();
-    request.kind = io_kind::accept;
-    const int fd = perform(request);
-    if (fd == -EAGAIN || fd == -EINTR || fd == -ECONNABORTED) return false;
-    count = static_cast<std::size_t>(std::max(fd, 0));
-    if (fd < 0) error = os_error(-fd);
-    return finished = true;
-  }
-
   bool pausing_ = false;
 };
 

@@ -29,7 +29,7 @@ class message_wait : public transfer_wait {
       message_.msg_iovlen = 1;
       data = &message_;
     }
-    return transfer_wait::poll(woken);
+    return transfer_wait::poll(woken, true);
   }
 
  protected:

@@ -50,6 +50,7 @@ struct io_request : list_node {
   io_kind kind = io_kind::receive;
   bool pending = false;     ///< It is submitted, and has yet to reach the kernel.
   bool wait_first = false;  ///< The last try gave -EAGAIN.
+  bool dry = false;         ///< The last plain try found nothing, so this may not either.
   bool tcp = false;         ///< A short read means that the socket is drained.
   bool duplicate = false;   ///< Closing `fd` will not close the file, so it may leave no trace.
 

@@ -9,23 +9,18 @@
 
 #include <goro/detail/reactor/reactor.hpp>
 
-// liburing.h brings in these two macros from linux/fs.h, and their names are common in programs.
-#pragma push_macro("BLOCK_SIZE")
-#pragma push_macro("BLOCK_SIZE_BITS")
-#undef BLOCK_SIZE
-#undef BLOCK_SIZE_BITS
-// It brings in <linux/fs.h>, whose macros have names that programs use.
+// liburing.h brings in <linux/fs.h>, whose macros have names that programs use.
 #pragma push_macro("BLOCK_SIZE")
 #pragma push_macro("BLOCK_SIZE_BITS")
 #pragma push_macro("NR_FILE")
 #pragma push_macro("NR_OPEN")
+#undef BLOCK_SIZE
+#undef BLOCK_SIZE_BITS
 #include <liburing.h>
 #pragma pop_macro("BLOCK_SIZE")
 #pragma pop_macro("BLOCK_SIZE_BITS")
 #pragma pop_macro("NR_FILE")
 #pragma pop_macro("NR_OPEN")
-#pragma pop_macro("BLOCK_SIZE")
-#pragma pop_macro("BLOCK_SIZE_BITS")
 
 namespace goro::detail {
 
@@ -136,7 +131,10 @@ class uring_reactor final : public reactor {
     const auto offset = static_cast<std::uint64_t>(r.offset);
     switch (r.wait_first ? io_kind::poll_in : r.kind) {
       case io_kind::receive: io_uring_prep_recv(&entry, r.fd, r.data, r.size, 0); break;
-      case io_kind::receive_message: io_uring_prep_recvmsg(&entry, r.fd, message, 0); break;
+      case io_kind::receive_message:
+        io_uring_prep_recvmsg(&entry, r.fd, message, 0);
+        if (r.dry) entry.ioprio |= IORING_RECVSEND_POLL_FIRST;
+        break;
       case io_kind::accept:
         io_uring_prep_accept(&entry, r.fd, nullptr, nullptr, accept_flags);
         break;

@@ -109,7 +109,9 @@ class monitor {
     if (seen.began != began) seen = {began, m->probe->cpu_time()};
     nudge(*m);
     if (within_reach && m->probe->blocked()) {
-      hand_off(*m, false, true);
+      // With no timer or I/O to serve, and a sleeping P to take any work, it can wait for a slice.
+      const bool needed = due != never || !p.io->is_idle() || host_.idle.glance().idle() == 0;
+      if (needed || time_ - began >= host_.slice) hand_off(*m, false, true);
       return;
     }
 
