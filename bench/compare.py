@@ -66,13 +66,17 @@ def main() -> int:
     parser.add_argument("--targets", default="targets.tsv", help="or wide.tsv")
     parser.add_argument("--scale", type=float, default=1, help="a factor on wide.tsv's sizes")
     parser.add_argument("--procs", default="1,2", help="above 2, the target is that of 2")
+    parser.add_argument("--floor", type=Path, help="the bare loops, shown beside the peers")
     options = parser.parse_intermixed_args()
 
     with open(HERE / options.targets) as file:
         targets = {row["workload"]: row for row in csv.DictReader(file, delimiter="\t")}
     if unknown := set(options.workloads) - set(targets):
         parser.error(f"unknown workload: {', '.join(sorted(unknown))}")
-    programs = {"goro": options.program.resolve(), **build_peers()}
+    peers = build_peers()
+    programs = {"goro": options.program.resolve(), **peers}
+    if options.floor:
+        programs["floor"] = options.floor.resolve()
 
     short = []
     print(f"{'workload':12}{'procs':>6}", *(f"{h:>9}" for h in (*programs, "ratio", "target")))
@@ -82,7 +86,7 @@ def main() -> int:
         size = [options.size] if options.size else size
         for procs in options.procs.split(","):
             figures = measure(programs, [workload, procs, *size], options.runs)
-            best_peer = min(value for name, value in figures.items() if name != "goro")
+            best_peer = min(value for name, value in figures.items() if name in peers)
             ratio = best_peer / figures.get("goro", math.inf)
             target = options.at_least or float(targets[workload][f"procs{min(int(procs), 2)}"])
             cells = [*(figures.get(name, math.nan) for name in programs), ratio, target]

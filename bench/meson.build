@@ -1,4 +1,7 @@
 yardstick = executable('yardstick', 'yardstick.cpp', dependencies: goro_dep)
 executable('preemption', 'preemption.cpp', dependencies: goro_dep)
+executable('floor', 'floor.cpp', dependencies: goro_dep, build_by_default: false)
 executable('wide', 'wide.cpp', dependencies: goro_dep, build_by_default: false)
-executable('wide_io', 'wide_io.cpp', dependencies: goro_dep, build_by_default: false)
+if openssl_dep.found()
+  executable('wide_io', 'wide_io.cpp', dependencies: [goro_dep, openssl_dep], build_by_default: false)
+endif

@@ -1,6 +1,8 @@
 // I/O workloads beyond the yardstick, all on loopback. go/wide_io.go has their twins.
 #include "harness.hpp"
 
+#include <goro/tls.hpp>
+
 #include <array>
 #include <filesystem>
 
@@ -9,13 +11,51 @@ namespace {
 using namespace bench;
 using goro::net::tcp_stream;
 
+struct plain {
+  static goro::task<tcp_stream> dial(goro::net::address server) {
+    co_return (co_await goro::net::dial(server)).value();
+  }
+  static goro::task<tcp_stream> greet(tcp_stream client) { co_return client; }
+};
+
+/// TLS with the same key exchange as in Go. The server's certificate is its own root.
+struct secure {
+  using stream = goro::tls::stream<>;
+
+  static std::string certificate() {
+    const char* const path = std::getenv("BENCH_CERTIFICATE");  // NOLINT(concurrency-mt-unsafe)
+    if (!path) throw std::invalid_argument("BENCH_CERTIFICATE is not set: use scripts/bench");
+    return path;
+  }
+  static auto make_client() {
+    auto config = goro::tls::client_config::make({.roots_file = certificate()}).value();
+    check(SSL_CTX_set1_groups_list(config.native_handle(), "X25519"), 1);
+    return config;
+  }
+  static auto make_server() {
+    return goro::tls::server_config::make({.certificate_file = certificate()}).value();
+  }
+
+  static goro::task<stream> dial(goro::net::address server) {
+    static const auto config = make_client();
+    auto socket = co_await plain::dial(server);
+    co_return (co_await goro::tls::client(std::move(socket), "localhost", config)).value();
+  }
+  static goro::task<stream> greet(tcp_stream client) {
+    static const auto config = make_server();
+    co_return (co_await goro::tls::server(std::move(client), config)).value();
+  }
+};
+
 /// Starts an echo server, and gives its address.
+template <class Layer>
 goro::net::address serve_echo() {
   const auto listener = goro::net::listen("127.0.0.1:0").value();
   goro::go([listener]() -> goro::task<> {
     for (;;) {
       auto accepted = co_await listener.accept();
-      goro::go([peer = std::move(accepted).value()]() -> goro::task<> {
+      goro::go([socket = std::move(accepted).value()]() -> goro::task<> {
+        const auto peer = co_await Layer::greet(socket);
         std::array<char, 64> buffer{};
         while (const auto count = co_await peer.read(buffer)) {
           if (!co_await peer.write(std::span(buffer).first(*count))) break;
@@ -26,36 +66,42 @@ goro::net::address serve_echo() {
   return listener.local_address();
 }
 
-goro::task<> round_trip(const tcp_stream& server) {
+/// GCC 12 cannot call a member on a `co_await` in a template.
+void require(const goro::io_result& done) { done.value(); }
+
+goro::task<> round_trip(const auto& server) {
   std::array<char, 64> bytes{};
-  (co_await server.write(bytes)).value();
-  (co_await server.read_exact(bytes)).value();
+  require(co_await server.write(bytes));
+  require(co_await server.read_exact(bytes));
 }
 
-/// Connect, one round trip, close.
-goro::task<> churn(number n) {
-  const auto address = serve_echo();
+/// Twenty clients each connect, make `Trips` round trips and close, again and again.
+template <class Layer, number Trips>
+goro::task<> converse(number n) {
+  const auto address = serve_echo<Layer>();
   co_await together(20, [&]() -> goro::task<> {
-    for (number i = 0; i < n / 20; ++i) {
-      const auto server = co_await goro::net::dial(address);
-      co_await round_trip(*server);
+    for (number left = n / 20; left > 0; left -= Trips) {
+      const auto server = co_await Layer::dial(address);
+      for (number i = 0; i < std::min(left, Trips); ++i) co_await round_trip(server);
     }
   });
 }
 
 /// One connection, in writes of 64 KB.
+template <class Layer>
 goro::task<> bulk(number n) {
   constexpr number block = 65536;
   const auto listener = goro::net::listen("127.0.0.1:0").value();
   goro::go([address = listener.local_address(), n]() -> goro::task<> {
-    const auto server = co_await goro::net::dial(address);
+    const auto server = co_await Layer::dial(address);
     const std::vector<char> bytes(block);
-    for (number i = 0; i < n; ++i) (co_await server->write(bytes)).value();
+    for (number i = 0; i < n; ++i) require(co_await server.write(bytes));
   });
-  const auto peer = co_await listener.accept();
+  const auto accepted = co_await listener.accept();
+  const auto peer = co_await Layer::greet(*accepted);
   std::vector<char> buffer(block);
   number total = 0;
-  while (const auto count = co_await peer->read(buffer)) total += static_cast<number>(*count);
+  while (const auto count = co_await peer.read(buffer)) total += static_cast<number>(*count);
   check(total, n * block);
 }
 
@@ -98,7 +144,7 @@ goro::task<> file_sync(number n) { return append(n, true); }
 /// A percentile of the round trip. One client never pauses. A thousand each ask every 10 ms, which
 /// is about half of what two cores can answer.
 goro::task<double> latency(number n, int clients, number per_thousand) {
-  const auto address = serve_echo();
+  const auto address = serve_echo<plain>();
   const number each = n / clients;
   std::vector<std::chrono::duration<double, std::micro>> times(
       static_cast<std::size_t>(each * clients));
@@ -121,8 +167,11 @@ goro::task<double> latency(number n, int clients, number per_thousand) {
 }
 
 constexpr auto workloads = std::to_array<workload>({
-    {"churn", 4000, "ns/op", timed<churn>},
-    {"bulk", 10'000, "ns/op", timed<bulk>},
+    {"churn", 4000, "ns/op", timed<converse<plain, 1>>},
+    {"bulk", 10'000, "ns/op", timed<bulk<plain>>},
+    {"tls-churn", 400, "ns/op", timed<converse<secure, 1>>},
+    {"tls-echo", 40'000, "ns/op", timed<converse<secure, 1'000'000>>},
+    {"tls-bulk", 4000, "ns/op", timed<bulk<secure>>},
     {"udp", 40'000, "ns/op", timed<udp>},
     {"filewrite", 20'000, "ns/op", timed<file_write>},
     {"filesync", 200, "ns/op", timed<file_sync>},

@@ -2,18 +2,24 @@
 package main
 
 import (
+	"crypto/tls"
+	"crypto/x509"
 	"io"
 	"maps"
 	"net"
 	"os"
 	"slices"
+	"sync"
 	"time"
 )
 
 func init() {
 	maps.Copy(workloads, map[string]workload{
-		"churn":     {4000, "ns/op", timed(churn)},
-		"bulk":      {10_000, "ns/op", timed(bulk)},
+		"churn":     {4000, "ns/op", timed(converse(plain, 1))},
+		"bulk":      {10_000, "ns/op", timed(bulk(plain))},
+		"tls-churn": {400, "ns/op", timed(converse(secure, 1))},
+		"tls-echo":  {40_000, "ns/op", timed(converse(secure, 1_000_000))},
+		"tls-bulk":  {4000, "ns/op", timed(bulk(secure))},
 		"udp":       {40_000, "ns/op", timed(udp)},
 		"filewrite": {20_000, "ns/op", timed(appendPages(false))},
 		"filesync":  {200, "ns/op", timed(appendPages(true))},
@@ -26,7 +32,35 @@ func init() {
 	})
 }
 
-func serveEcho() string {
+type layer struct {
+	dial  func(address string) net.Conn
+	greet func(client net.Conn) net.Conn
+}
+
+var plain = layer{
+	func(address string) net.Conn { return must(net.Dial("tcp", address)) },
+	func(client net.Conn) net.Conn { return client },
+}
+
+var secure = layer{
+	func(address string) net.Conn { return tls.Client(plain.dial(address), config()) },
+	func(client net.Conn) net.Conn { return tls.Server(client, config()) },
+}
+
+// The key exchange is held to X25519, which every OpenSSL has too.
+var config = sync.OnceValue(func() *tls.Config {
+	pem := must(os.ReadFile(os.Getenv("BENCH_CERTIFICATE")))
+	roots := x509.NewCertPool()
+	roots.AppendCertsFromPEM(pem)
+	return &tls.Config{
+		Certificates:     []tls.Certificate{must(tls.X509KeyPair(pem, pem))},
+		RootCAs:          roots,
+		ServerName:       "localhost",
+		CurvePreferences: []tls.CurveID{tls.X25519},
+	}
+})
+
+func serveEcho(over layer) string {
 	listener := must(net.Listen("tcp", "127.0.0.1:0"))
 	go func() {
 		for {
@@ -40,7 +74,7 @@ func serveEcho() string {
 					}
 					must(peer.Write(buffer[:count]))
 				}
-			}(must(listener.Accept()))
+			}(over.greet(must(listener.Accept())))
 		}
 	}()
 	return listener.Addr().String()
@@ -51,34 +85,42 @@ func roundTrip(server net.Conn, bytes []byte) {
 	must(io.ReadFull(server, bytes))
 }
 
-func churn(n int) {
-	address := serveEcho()
-	together(20, func(int) {
-		bytes := make([]byte, 64)
-		for range n / 20 {
-			server := must(net.Dial("tcp", address))
-			roundTrip(server, bytes)
-			server.Close()
-		}
-	})
+func converse(over layer, trips int) func(int) {
+	return func(n int) {
+		address := serveEcho(over)
+		together(20, func(int) {
+			bytes := make([]byte, 64)
+			for left := n / 20; left > 0; left -= trips {
+				server := over.dial(address)
+				for range min(left, trips) {
+					roundTrip(server, bytes)
+				}
+				server.Close()
+			}
+		})
+	}
 }
 
-func bulk(n int) {
-	const block = 65536
-	listener := must(net.Listen("tcp", "127.0.0.1:0"))
-	go func() {
-		server := must(net.Dial("tcp", listener.Addr().String()))
-		defer server.Close()
-		bytes := make([]byte, block)
-		for range n {
-			must(server.Write(bytes))
+func bulk(over layer) func(int) {
+	return func(n int) {
+		const block = 65536
+		listener := must(net.Listen("tcp", "127.0.0.1:0"))
+		go func() {
+			server := over.dial(listener.Addr().String())
+			defer server.Close()
+			bytes := make([]byte, block)
+			for range n {
+				must(server.Write(bytes))
+			}
+		}()
+		peer, buffer, total := over.greet(must(listener.Accept())), make([]byte, block), 0
+		for err := error(nil); err == nil; {
+			var count int
+			count, err = peer.Read(buffer)
+			total += count
 		}
-	}()
-	peer, buffer, total := must(listener.Accept()), make([]byte, block), 0
-	for count, err := peer.Read(buffer); err == nil; count, err = peer.Read(buffer) {
-		total += count
+		check(total, n*block)
 	}
-	check(total, n*block)
 }
 
 func udp(n int) {
@@ -120,7 +162,7 @@ func appendPages(synced bool) func(int) {
 
 func latency(clients, perThousand int) func(int) float64 {
 	return func(n int) float64 {
-		address, each := serveEcho(), n/clients
+		address, each := serveEcho(plain), n/clients
 		times := make([]time.Duration, each*clients)
 		servers := make([]net.Conn, clients)
 		for i := range servers {
