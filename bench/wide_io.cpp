@@ -18,7 +18,7 @@ struct plain {
   static goro::task<tcp_stream> greet(tcp_stream client) { co_return client; }
 };
 
-/// TLS with the same key exchange as in Go. The server's certificate is its own root.
+/// TLS with the same key exchange and cipher as in Go. The server's certificate is its own root.
 struct secure {
   using stream = goro::tls::stream<>;
 
@@ -30,6 +30,7 @@ struct secure {
   static auto make_client() {
     auto config = goro::tls::client_config::make({.roots_file = certificate()}).value();
     check(SSL_CTX_set1_groups_list(config.native_handle(), "X25519"), 1);
+    check(SSL_CTX_set_ciphersuites(config.native_handle(), "TLS_AES_128_GCM_SHA256"), 1);
     return config;
   }
   static auto make_server() {

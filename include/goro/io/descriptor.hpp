@@ -289,12 +289,22 @@ class descriptor : public pool::allocated, public counted {
 
   spin_lock lock;
   hint<bool> closed;
+  hint<bool> discards_input;  ///< Closing TCP with input unread would drop its unsent output.
   hint<nanos> idle_timeout = never;
   hint<nanos> accept_after;  ///< Set when an accept finds the process out of descriptors.
   lane in{*this, io_kind::poll_in}, out{*this, io_kind::poll_out};
 
  private:
   [[nodiscard]] bool quiet() const noexcept { return !in.carrier_ && !out.carrier_; }
+
+  unique_fd take_for_closing() noexcept {
+    // Not through libc, whose checks would object to the null buffer that MSG_TRUNC allows.
+    if (fd_ && discards_input) {
+      syscall(SYS_recvfrom, fd_.get(), nullptr, 1L << 20, MSG_TRUNC | MSG_DONTWAIT, nullptr,
+              nullptr);
+    }
+    return std::move(fd_);
+  }
 
   /// True if no request is in flight.
   bool shut(bool last_handle) noexcept {
@@ -309,7 +319,7 @@ class descriptor : public pool::allocated, public counted {
       // Free the port now, though the descriptor must wait for its accept to come back.
       if (role_ == role::listener && !quiet()) ::shutdown(fd_.get(), SHUT_RDWR);
     }
-    if (quiet()) spent = std::move(fd_);
+    if (quiet()) spent = take_for_closing();
     return quiet();
   }
 
@@ -322,7 +332,7 @@ class descriptor : public pool::allocated, public counted {
       which.absorb(result, woken);
       if (from.closing() || !which.advance(from)) which.evacuate(woken);
       if (!closed || !quiet()) return;
-      spent = std::move(fd_);
+      spent = take_for_closing();
       if (!orphaned_) return;
     }
     delete this;

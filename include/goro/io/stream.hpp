@@ -30,6 +30,10 @@ class descriptor_handle {
 
   bool operator==(const descriptor_handle&) const = default;
 
+  friend void discard_input_at_close(const descriptor_handle& tcp) {
+    tcp.state()->discards_input = true;
+  }
+
  protected:
   [[nodiscard]] const shared<descriptor>& state() const { return not_moved_from(state_); }
 

@@ -84,6 +84,7 @@ class tls_settings {
     if (const std::error_code error = spell_protocols(options.alpn)) return error;
     if (!protocols_.empty()) SSL_CTX_set_alpn_select_cb(native(), choose_protocol, this);
     if (const std::error_code error = identify(options)) return error;
+    SSL_CTX_set_num_tickets(native(), 1);
     if (options.client_roots_file.empty()) return {};
     SSL_CTX_set_verify(native(), SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, nullptr);
     // Without a name for its sessions, a server that verifies fails the clients that resume one.

@@ -46,6 +46,8 @@ class tls_engine {
     BIO_set_init(boxes, 1);
     SSL_set_bio(native(), boxes, boxes);
     SSL_is_server(native()) ? SSL_set_accept_state(native()) : SSL_set_connect_state(native());
+    tickets_owed_ = SSL_is_server(native()) ? SSL_get_num_tickets(native()) : 0;
+    SSL_set_num_tickets(native(), 0);
   }
 
   [[nodiscard]] SSL* native() const noexcept { return ssl_.get(); }
@@ -82,8 +84,12 @@ class tls_engine {
     });
   }
 
+  /// A server's session tickets go with its first data. A client that only writes would leave them
+  /// unread, so that its close would reset the connection and drop what it had yet to deliver.
   tls_step seal(std::span<const std::byte> bytes) {
     return attempt(false, [&](std::size_t& count) {
+      for (; tickets_owed_ > 0; --tickets_owed_) SSL_new_session_ticket(native());
+      outbox_.reserve(outbox_.size() + bytes.size() + bytes.size() / 256 + 64);
       return SSL_write_ex(native(), bytes.data(), bytes.size(), &count);
     });
   }
@@ -102,11 +108,17 @@ class tls_engine {
     return std::exchange(outbox_, {});
   }
 
-  [[nodiscard]] std::span<char> inbox() const noexcept { return *inbox_; }
+  /// It holds one record, or four while the reads are that long.
+  [[nodiscard]] std::span<char> inbox() {
+    const std::size_t wanted = streaming_ ? 4 * record_size : record_size;
+    if (inbox_size_ != wanted) inbox_ = std::make_unique_for_overwrite<char[]>(wanted);
+    return {inbox_.get(), inbox_size_ = wanted};
+  }
 
   void received(std::size_t count) {
     std::unique_lock guard(lock_);
-    unread_ = inbox().first(count);
+    unread_ = {inbox_.get(), count};
+    streaming_ = count >= SSL3_RT_MAX_PLAIN_LENGTH;
     receiving_ = false;
     const chan<> waited_on = std::move(arrival_);
     guard.unlock();
@@ -120,7 +132,7 @@ class tls_engine {
   }
 
  private:
-  using record_buffer = std::array<char, SSL3_RT_MAX_PACKET_SIZE>;
+  static constexpr std::size_t record_size = SSL3_RT_MAX_PACKET_SIZE;
 
   /// With `answers`, any output is a reply that the peer may be waiting for. A writer's is not: a
   /// reader that waited to send it could deadlock with a peer that is also writing.
@@ -130,7 +142,7 @@ class tls_engine {
     if (failure_) return {.error = failure_};
     const std::size_t output_before = outbox_.size();
     std::size_t count = 0;
-    ERR_clear_error();
+    if (ERR_peek_error() != 0) ERR_clear_error();
     const int status = call(count);
     if (failure_) {  // A record is lost.
       ERR_clear_error();
@@ -196,12 +208,15 @@ class tls_engine {
   std::mutex lock_;
   std::shared_ptr<const tls_settings> settings_;
   std::unique_ptr<SSL, freed_by<SSL_free>> ssl_;
-  std::unique_ptr<record_buffer> inbox_ = std::make_unique_for_overwrite<record_buffer>();
+  std::unique_ptr<char[]> inbox_;  // NOLINT(*-avoid-c-arrays): its pages must stay untouched
+  std::size_t inbox_size_ = 0;
   std::span<char> unread_;  ///< Empty while `receiving_`.
   std::string outbox_;
   chan<> arrival_{nullptr};
   std::error_code failure_;  ///< OpenSSL must not be called again after a fatal error.
+  std::size_t tickets_owed_ = 0;
   bool receiving_ = false;
+  bool streaming_ = false;
   bool answer_owed_ = false;
 };
 

@@ -85,6 +85,8 @@ template <duplex Transport>
 task<result<stream<Transport>>> client(Transport transport, std::string host,
                                        client_config config = default_client_config()) {
   using session = detail::tls_session<Transport>;
+  // Other servers send session tickets at once, whether or not the client will ever read.
+  if constexpr (std::same_as<Transport, net::tcp_stream>) discard_input_at_close(transport);
   auto fresh = std::make_shared<session>(std::move(transport), config);
   if (const std::error_code error = fresh->engine.expect_host(std::move(host))) co_return error;
   const result<> shaken = co_await session::handshake(fresh);
