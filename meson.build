@@ -46,6 +46,19 @@ if cpp.get_id() == 'gcc' # It forgets, in a precompiled header, that goro.hpp tu
 endif
 fs = import('fs')
 
+# Samples and tests share one compilation of the scheduler. Benchmarks compile their own.
+separate_runtime = '-DGORO_SEPARATE_RUNTIME'
+compiled_goro_dep = declare_dependency(
+  compile_args: separate_runtime,
+  dependencies: goro_dep,
+  link_with: static_library(
+    'runtime',
+    'samples/runtime.cpp',
+    cpp_args: separate_runtime,
+    dependencies: goro_dep,
+  ),
+)
+
 # Only <goro/tls.hpp> needs it.
 openssl_dep = dependency(
   'openssl',

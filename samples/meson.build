@@ -5,7 +5,7 @@ sample_files = [
   'preemption.cpp',
 ]
 
-# Each file compiles the whole runtime, which under a sanitizer is slow, and the tests cover more.
+# Under a sanitizer these are slow to compile, and the tests cover more.
 if get_option('b_sanitize') == 'none'
   sample_files += [
     'tour/context_timeout.cpp',
@@ -43,7 +43,7 @@ sample_objects = static_library(
   'sample_objects',
   all_sample_files,
   cpp_pch: 'pch/samples_pch.hpp',
-  dependencies: [goro_dep, http_deps],
+  dependencies: [compiled_goro_dep, http_deps],
   implicit_include_directories: false,  # Or a program named semaphore would hide <semaphore>.
   build_by_default: false,
 )
@@ -54,7 +54,7 @@ foreach file : all_sample_files
     file: executable(
       fs.stem(file),
       objects: sample_objects.extract_objects(file),
-      dependencies: [goro_dep, file == 'servers/http_server.cpp' ? http_deps : []],
+      dependencies: [compiled_goro_dep, file == 'servers/http_server.cpp' ? http_deps : []],
       link_language: 'cpp',
     ),
   }

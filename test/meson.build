@@ -79,7 +79,7 @@ goro_test = executable(
   test_files + io_test_files,
   cpp_pch: 'pch/test_pch.hpp',
   cpp_args: '-Wno-sign-conversion', # Tests index with int. Only Clang's -Wconversion minds.
-  dependencies: [goro_dep, catch2_dep, openssl_dep],
+  dependencies: [compiled_goro_dep, catch2_dep, openssl_dep],
   link_whole: test_main,
 )
 
@@ -107,7 +107,7 @@ if has_asio and not get_option('b_sanitize').contains('address')
   asio_test = executable(
     'asio_test',
     'runtime/asio_test.cpp',
-    dependencies: [goro_dep, catch2_dep],
+    dependencies: [compiled_goro_dep, catch2_dep],
     link_whole: test_main,
     override_options: ['optimization=0'],
   )

@@ -18,7 +18,7 @@ foreach file, library : embed_libraries
       file: executable(
         fs.stem(file),
         fs.name(file),
-        dependencies: [goro_dep, library],
+        dependencies: [compiled_goro_dep, library],
         override_options: ['optimization=0'],
       ),
     }

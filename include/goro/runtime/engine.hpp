@@ -94,36 +94,15 @@ inline void wind_down(std::unique_ptr<grave>& remains, bool threads_ended) noexc
   while (goroutine* const g = unstarted.pop()) g->lifecycle(*g, goroutine::phase::discard);
 }
 
-class engine {
+/// A template whose constructor and destructor are not inline, so that the scheduler is compiled
+/// only by a file that starts one, or only by <goro/separate_runtime.hpp>.
+GORO_ON_DEMAND
+class basic_engine {
  public:
-  explicit engine(options chosen)
-      : remains_(new grave{std::make_shared<scheduler>(complete(std::move(chosen)))}),
-        host_(*remains_->host) {
-    if (is_simulating()) throw_panic("goro: a real runtime cannot be started in a simulation");
-    enable_heavy_barrier();
-    grow_descriptor_table();
-    if (std::string path = environment("GORO_TRACE"); !path.empty() && !the_recorder.is_on()) {
-      trace_.emplace(std::move(path));
-    }
-    the_last_words.store(dump_before_abort);
-    if (host_.settings.dump_signal != 0) dumper_.emplace(host_, host_.settings.dump_signal);
-    if (host_.preempt_signal != 0) preemption::install(host_.preempt_signal);
-    const bool epoll = host_.settings.backend == backend::epoll;
-    host_.backend_in_use = epoll ? backend::epoll : backend::uring;
-    host_.backend_reason = epoll ? "epoll was asked for" : "io_uring is available";
-    try {
-      resize(host_, host_.settings.procs);
-      if (host_.procs == 0) throw_no_thread();
-      monitor_ = start_thread([&host = host_] { monitor::main(host); });
-      listing_.emplace(host_);
-    } catch (...) {
-      stop();
-      throw;
-    }
-  }
-  engine(const engine&) = delete;
-  engine& operator=(const engine&) = delete;
-  ~engine() { stop(); }
+  explicit basic_engine(options chosen);
+  basic_engine(const basic_engine&) = delete;
+  basic_engine& operator=(const basic_engine&) = delete;
+  ~basic_engine();
 
   [[nodiscard]] scheduler& host() const noexcept { return host_; }
 
@@ -207,5 +186,43 @@ class engine {
   std::optional<listed_runtime> listing_;
   std::optional<signal_dumper> dumper_;
 };
+
+template <class Unused>
+basic_engine<Unused>::basic_engine(options chosen)
+    : remains_(new grave{std::make_shared<scheduler>(complete(std::move(chosen)))}),
+      host_(*remains_->host) {
+  if (is_simulating()) throw_panic("goro: a real runtime cannot be started in a simulation");
+  enable_heavy_barrier();
+  grow_descriptor_table();
+  if (std::string path = environment("GORO_TRACE"); !path.empty() && !the_recorder.is_on()) {
+    trace_.emplace(std::move(path));
+  }
+  the_last_words.store(dump_before_abort);
+  if (host_.settings.dump_signal != 0) dumper_.emplace(host_, host_.settings.dump_signal);
+  if (host_.preempt_signal != 0) preemption::install(host_.preempt_signal);
+  const bool epoll = host_.settings.backend == backend::epoll;
+  host_.backend_in_use = epoll ? backend::epoll : backend::uring;
+  host_.backend_reason = epoll ? "epoll was asked for" : "io_uring is available";
+  try {
+    resize(host_, host_.settings.procs);
+    if (host_.procs == 0) throw_no_thread();
+    monitor_ = start_thread([&host = host_] { monitor::main(host); });
+    listing_.emplace(host_);
+  } catch (...) {
+    stop();
+    throw;
+  }
+}
+
+template <class Unused>
+basic_engine<Unused>::~basic_engine() {
+  stop();
+}
+
+#if defined(GORO_SEPARATE_RUNTIME)
+extern template class basic_engine<>;
+#endif
+
+using engine = basic_engine<>;
 
 }  // namespace goro::detail

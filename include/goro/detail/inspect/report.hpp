@@ -219,10 +219,14 @@ class report {
 };
 
 /// The dump of one runtime, running or stopped. From any thread, outside the runtime.
-[[gnu::cold]] inline std::string describe_goroutines(scheduler& host,
-                                                     std::source_location here = {}) {
+GORO_ON_DEMAND
+[[gnu::cold]] std::string describe_goroutines(scheduler& host, std::source_location here = {}) {
   return report(host, here).text();
 }
+
+#if defined(GORO_SEPARATE_RUNTIME)
+extern template std::string describe_goroutines<>(scheduler&, std::source_location);
+#endif
 
 /// The tasks that an exception unwound before it left its goroutine, a line for each.
 [[gnu::cold]] inline std::string describe_trail(const std::exception_ptr& error) {
