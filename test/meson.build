@@ -66,17 +66,40 @@ if not catch2_dep.found()
   subdir_done()
 endif
 
-# Version 2 compiles all of Catch2 here, which takes a minute if optimised.
+# Version 2 compiles all of Catch2 here, which takes a minute if optimised or sanitized.
 test_main = static_library(
   'test_main',
   'main.cpp',
+  cpp_args: '-fno-sanitize=all',
   dependencies: catch2_dep,
   override_options: ['optimization=0', 'debug=false'],
 )
 
+# Half of a test file's code is templates that the others compile too.
+test_sources = test_files + io_test_files
+if get_option('merge_tests')
+  # These check the names of their own functions, to which merging would add a namespace.
+  test_sources = ['runtime/dump_test.cpp', 'runtime/trace_test.cpp']
+  units = {'first': [], 'second': []}
+  foreach file : test_files + io_test_files
+    if file not in test_sources
+      unit = file.split('/')[0] in ['sync', 'task', 'base'] ? 'first' : 'second'
+      units += {unit: units[unit] + file}
+    endif
+  endforeach
+  foreach unit, members : units
+    test_sources += custom_target(
+      input: members,
+      output: unit + '_tests.cpp',
+      command: [find_program('../scripts/merge'), '@INPUT@'],
+      capture: true,
+    )
+  endforeach
+endif
+
 goro_test = executable(
   'goro_test',
-  test_files + io_test_files,
+  test_sources,
   cpp_pch: 'pch/test_pch.hpp',
   cpp_args: '-Wno-sign-conversion', # Tests index with int. Only Clang's -Wconversion minds.
   dependencies: [compiled_goro_dep, catch2_dep, openssl_dep],
