@@ -43,7 +43,7 @@ int quota_in(const std::map<std::string, std::string>& files) {
     std::filesystem::create_directories(std::filesystem::path(root + name).parent_path());
     std::ofstream(root + name) << text;
   }
-  return goro::detail::quota_cpus(root);
+  return goro::detail::quota_cpus(root.c_str());
 }
 
 int version_2_quota(const std::string& leaf, const std::string& parent = "max 100000\n") {

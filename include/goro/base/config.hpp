@@ -45,8 +45,8 @@
 #define GORO_STEP
 #endif
 
-// On a coroutine, and on what calls it, so that only the programs which use it compile it. GCC
-// generates code for an inline coroutine in every translation unit.
+// On a coroutine or a heavy user of templates, and on what calls it, so that only the programs
+// which use it compile it. GCC generates code for an inline coroutine in every translation unit.
 #define GORO_ON_DEMAND template <class = void>
 
 #define GORO_AWAITABLE nodiscard("this does nothing until it is awaited: write co_await before it")

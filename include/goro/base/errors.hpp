@@ -34,7 +34,12 @@ class GORO_SHARED error_category final : public std::error_category {
   [[nodiscard]] const char* name() const noexcept override { return "goro"; }
 
   [[nodiscard]] std::string message(int code) const override {
-    switch (static_cast<errc>(code)) {
+    return words_for(static_cast<errc>(code));
+  }
+
+ private:
+  static const char* words_for(errc code) noexcept {
+    switch (code) {
       case errc::closed: return "use of a closed channel or connection";
       case errc::would_block: return "the operation would have to wait";
       case errc::eof: return "end of stream";

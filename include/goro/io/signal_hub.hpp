@@ -75,7 +75,7 @@ class signal_hub {
   enum class duty : std::uint8_t { none, dumping, delivering, serving };
 
   /// What its thread is there for, as deadlock detection sees it.
-  duty current_duty() noexcept {
+  [[gnu::cold]] duty current_duty() noexcept {
     const spin_guard guard(lock);
     for (auto* at = subscribers_.front(); at; at = subscribers_.after(*at)) {
       if (!at->only_dumps) return duty::serving;
@@ -114,7 +114,7 @@ class signal_hub {
     caught_ = wanted;
   }
 
-  void serve() noexcept {
+  [[gnu::cold]] void serve() noexcept {
     pthread_setname_np(pthread_self(), "goro-signals");
     for (bool wanted = true; wanted; deliveries_.fetch_sub(1)) {
       bell_.wait();
@@ -124,7 +124,7 @@ class signal_hub {
   }
 
   /// False if nobody is left to serve.
-  bool hand_on() noexcept {
+  [[gnu::cold]] bool hand_on() noexcept {
     waking woken;
     const spin_guard guard(lock);
     const signal_mask arrived = arrived_.exchange(0);

@@ -15,7 +15,7 @@ inline int procs() {
 }
 
 /// Changes that number while the program runs, and gives the one before.
-inline int set_procs(int count) {
+[[gnu::noinline]] inline int set_procs(int count) {
   detail::check_procs(count, "the argument of set_procs");
   return detail::resize(
       detail::current_scheduler("goro: set_procs outside a runtime: give goro::run options::procs"),

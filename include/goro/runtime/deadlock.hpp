@@ -64,7 +64,7 @@ class deadlock_watch final : public idle_watch {
   }
 
   /// Each of these wakes a P or the monitor when it ends, which leads to another check.
-  static bool has_wakers(scheduler& host) noexcept {
+  [[gnu::cold]] static bool has_wakers(scheduler& host) noexcept {
     for (const auto& p : host.processors()) {
       if (p->timers.earliest() != never || !p->io->is_idle()) return true;
     }

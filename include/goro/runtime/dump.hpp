@@ -8,11 +8,10 @@
 namespace goro {
 namespace detail {
 
-/// Prints what `compose()` gives to standard error.
-void print_dump(auto compose) noexcept {
+/// Prints `lead` and what `compose()` gives to standard error.
+[[gnu::cold]] void print_dump(const char* lead, auto compose) noexcept {
   try {
-    const std::string text = compose();
-    (void)std::fwrite(text.data(), 1, text.size(), stderr);
+    (void)std::fprintf(stderr, "%s%s", lead, compose().c_str());
   } catch (const std::bad_alloc&) {
     (void)std::fputs("goro: there is no memory for a dump\n", stderr);
   }
@@ -21,13 +20,13 @@ void print_dump(auto compose) noexcept {
 /// While one lives, threads that are in no runtime can find this one.
 class listed_runtime : list_node {
  public:
-  explicit listed_runtime(scheduler& host) : host_(host) {
+  [[gnu::cold]] explicit listed_runtime(scheduler& host) : host_(host) {
     const std::lock_guard guard(lock_);
     all_.push_back(*this);
   }
   listed_runtime(const listed_runtime&) = delete;
   listed_runtime& operator=(const listed_runtime&) = delete;
-  ~listed_runtime() {
+  [[gnu::cold]] ~listed_runtime() {
     const std::lock_guard guard(lock_);
     all_.erase(*this);
   }
@@ -47,11 +46,11 @@ class listed_runtime : list_node {
   GORO_SHARED static inline constinit list<list_node> all_;
 };
 
-[[gnu::cold]] inline std::string describe_runtimes(std::source_location here) {
+[[gnu::noinline]] inline std::string describe_runtimes(std::source_location here) {
   std::string text;
   listed_runtime::for_each_in_sight([&](scheduler& host) {
-    text += text.empty() ? "" : "\nanother runtime, with ";
-    text += describe_goroutines(host, here);
+    append(text, "%s%s", text.empty() ? "" : "\nanother runtime, with ",
+           describe_goroutines(host, here).c_str());
   });
   return text;
 }
@@ -61,17 +60,17 @@ class listed_runtime : list_node {
   static thread_local bool begun = false;
   if (std::exchange(begun, true) || this_thread().depth.load(relaxed) != 0) return;
   if (fork_guard::tripped()) return;
-  if (error) print_dump([&] { return describe_trail(error); });
+  if (error) print_dump("", [&] { return describe_trail(error); });
   if (const void* const g = this_thread().current) {
     (void)std::fprintf(stderr, "  on goroutine %p\n", g);
   }
-  print_dump([] { return "\n" + describe_runtimes({}); });
+  print_dump("\n", [] { return describe_runtimes({}); });
 }
 
 /// Prints a dump whenever a signal arrives. The hub's thread does it, once it holds no lock.
 class signal_dumper : public signal_subscriber, stand_in {
  public:
-  signal_dumper(scheduler& host, int signal) : stand_in(print), host_(host) {
+  [[gnu::cold]] signal_dumper(scheduler& host, int signal) : stand_in(print), host_(host) {
     if (signal == host.preempt_signal)
       throw_panic("goro: options::dump_signal is the preemption signal");
     wanted = mask_of_catchable(signal);
@@ -85,7 +84,7 @@ class signal_dumper : public signal_subscriber, stand_in {
   }
   signal_dumper(const signal_dumper&) = delete;
   signal_dumper& operator=(const signal_dumper&) = delete;
-  ~signal_dumper() {
+  [[gnu::cold]] ~signal_dumper() {
     signal_hub::instance().unsubscribe(*this);
     for (backoff wait; printing_.load();) wait.pause();
   }
@@ -93,7 +92,7 @@ class signal_dumper : public signal_subscriber, stand_in {
  private:
   [[gnu::cold]] static void print(goroutine& record, phase) noexcept {
     auto& self = static_cast<signal_dumper&>(record);
-    print_dump([&] { return "goro: " + describe_goroutines(self.host_); });
+    print_dump("goro: ", [&] { return describe_goroutines(self.host_); });
     self.printing_.store(false);
   }
 

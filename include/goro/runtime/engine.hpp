@@ -27,21 +27,22 @@ inline void grow_descriptor_table() noexcept {
 }
 
 /// A P can have either backend, so a ring that is refused late costs only that P its ring.
-inline std::unique_ptr<reactor> make_reactor(scheduler& host) {
+[[gnu::cold]] inline std::unique_ptr<reactor> make_reactor(scheduler& host) {
   if (host.backend_in_use == backend::uring) {
     try {
       return std::make_unique<uring_reactor>(host.settings.ring_entries);
     } catch (const std::system_error& refusal) {
       if (host.settings.backend == backend::uring) throw;
       host.backend_in_use = backend::epoll;
-      host.backend_reason = fmt::format("io_uring is not available: {}", refusal.what());
+      host.backend_reason.clear();
+      append(host.backend_reason, "io_uring is not available: %s", refusal.what());
     }
   }
   return std::make_unique<epoll_reactor>();
 }
 
 /// Sets the number of Ps, or as near as there are threads for. Gives the number before.
-inline int resize(scheduler& host, int procs) {
+[[gnu::cold]] inline int resize(scheduler& host, int procs) {
   const runtime_section section;
   const std::lock_guard guard(host.hand_off_lock);
   const int before = host.procs;
@@ -80,7 +81,7 @@ inline void mark_stopped(scheduler& host) noexcept {
 
 /// The last step, once the Ps are closed. It takes `remains` if anything can still reach the
 /// scheduler, and otherwise frees the calls that its timers would have started.
-inline void wind_down(std::unique_ptr<grave>& remains, bool threads_ended) noexcept {
+[[gnu::cold]] inline void wind_down(std::unique_ptr<grave>& remains, bool threads_ended) noexcept {
   scheduler& host = *remains->host;
   for (const auto& p : host.processors()) p->io.reset();
   if (!threads_ended || host.count_goroutines() > 0) {
@@ -99,10 +100,10 @@ inline void wind_down(std::unique_ptr<grave>& remains, bool threads_ended) noexc
 GORO_ON_DEMAND
 class basic_engine {
  public:
-  explicit basic_engine(options chosen);
+  [[gnu::noinline]] explicit basic_engine(options chosen);
   basic_engine(const basic_engine&) = delete;
   basic_engine& operator=(const basic_engine&) = delete;
-  ~basic_engine();
+  [[gnu::noinline]] ~basic_engine();
 
   [[nodiscard]] scheduler& host() const noexcept { return host_; }
 
@@ -134,7 +135,7 @@ class basic_engine {
   }
 
   /// Each P's holder drains its reactor. One that does not get to it in time has its P taken.
-  void close_processors(nanos give_up) noexcept {
+  [[gnu::cold]] void close_processors(nanos give_up) noexcept {
     for (backoff wait;; wait.pause()) {
       bool all_closed = true;
       for (const auto& p : host_.processors()) {
@@ -155,7 +156,7 @@ class basic_engine {
   }
 
   /// Joins the Ms, and lets go of those whose goroutine is still running. False if there were any.
-  bool end_machines(nanos give_up) noexcept {
+  [[gnu::cold]] bool end_machines(nanos give_up) noexcept {
     std::list<machine> ending;
     for (backoff wait;; wait.pause()) {
       const std::lock_guard guard(host_.hand_off_lock);
@@ -166,7 +167,7 @@ class basic_engine {
       const auto beyond_hope = [&](const machine& m) {
         return m.displaced.load() && now() > give_up;
       };
-      if (!std::ranges::all_of(host_.machines, beyond_hope)) continue;
+      if (!std::all_of(host_.machines.begin(), host_.machines.end(), beyond_hope)) continue;
       for (machine& m : host_.machines) {
         m.abandoned = true;
         m.thread.detach();

@@ -37,8 +37,10 @@ inline void await_end(scheduler& host, doorbell& ended, deadlock_watch& watch) {
   if (host.settings.detect_deadlock) host.when_idle.store(&watch);
   if (host.monitor_parked.load()) host.monitor_bell.ring();
   ended.wait();
-  if (watch.fired())
-    throw deadlock("goro: deadlock: nothing can wake " + describe_goroutines(host));
+  if (!watch.fired()) return;
+  std::string complaint;
+  append(complaint, "goro: deadlock: nothing can wake %s", describe_goroutines(host).c_str());
+  throw_panic<deadlock>(complaint.c_str());
 }
 
 }  // namespace detail

@@ -5,7 +5,6 @@
 #include <goro/base/options.hpp>
 #include <goro/detail/os/cpu_count.hpp>
 
-#include <fmt/format.h>
 #include <strings.h>
 
 namespace goro::detail {
@@ -17,31 +16,36 @@ inline std::string environment(const char* name) {
 }
 
 inline void check_procs(int procs, const char* name) {
-  if (procs < 1 || procs > max_procs) {
-    throw panic(fmt::format("goro: {} must be from 1 to {}, and is {}", name, max_procs, procs));
-  }
+  if (procs >= 1 && procs <= max_procs) return;
+  std::string complaint;
+  append(complaint, "goro: %s must be from 1 to %d, and is %d", name, max_procs, procs);
+  throw_panic(complaint.c_str());
 }
 
-inline int default_procs() {
+[[gnu::cold]] inline int default_procs() {
   const std::string text = environment("GORO_PROCS");
-  if (text.empty()) return std::min({affinity_cpus(), quota_cpus(), max_procs});
-  const int procs = parse_number<int>(text).value_or(0);
-  if (procs >= 1 && procs <= max_procs) return procs;
-  throw panic(fmt::format("goro: GORO_PROCS must be a whole number from 1 to {}, and is \"{}\"",
-                          max_procs, text));
+  if (text.empty()) return std::min(std::min(affinity_cpus(), quota_cpus()), max_procs);
+  const std::int64_t procs = parse_number<std::int64_t>(text).value_or(0);
+  if (procs >= 1 && procs <= max_procs) return static_cast<int>(procs);
+  std::string complaint;
+  append(complaint, R"(goro: GORO_PROCS must be a whole number from 1 to %d, and is "%s")",
+         max_procs, text.c_str());
+  throw_panic(complaint.c_str());
 }
 
-inline backend default_backend() {
+[[gnu::cold]] inline backend default_backend() {
   const std::string text = environment("GORO_BACKEND");
   const auto is = [&](const char* name) { return strcasecmp(text.c_str(), name) == 0; };
   if (is("") || is("automatic") || is("auto")) return backend::automatic;
   if (is("uring") || is("io_uring")) return backend::uring;
   if (is("epoll")) return backend::epoll;
-  throw panic(
-      fmt::format("goro: GORO_BACKEND must be automatic, uring or epoll, and is \"{}\"", text));
+  std::string complaint;
+  append(complaint, R"(goro: GORO_BACKEND must be automatic, uring or epoll, and is "%s")",
+         text.c_str());
+  throw_panic(complaint.c_str());
 }
 
-inline options complete(options given) {
+[[gnu::cold]] inline options complete(options given) {
   if (given.procs == 0) given.procs = default_procs();
   check_procs(given.procs, "options::procs");
   if (given.backend == backend::automatic) given.backend = default_backend();

@@ -55,7 +55,7 @@ struct statistics {
 
 namespace detail {
 
-[[gnu::cold]] inline void count_states(scheduler& host, statistics& figures) {
+inline void count_states(scheduler& host, statistics& figures) {
   const halt halted(host);
   halted.for_each_goroutine([&](const goroutine& g, g_state state, std::size_t) {
     ++figures.goroutines;
@@ -73,7 +73,7 @@ namespace detail {
   figures.global_queue = host.global.count();
 }
 
-[[gnu::cold]] inline statistics gather_statistics(scheduler& host) {
+[[gnu::noinline]] inline statistics gather_statistics(scheduler& host) {
   fork_guard::check();
   statistics figures;
   count_states(host, figures);

@@ -15,7 +15,7 @@ class trace {
 
   /// Throws `std::system_error` if the file cannot be made, and `panic` if there is a trace
   /// already.
-  [[gnu::cold]] explicit trace(std::string path, std::size_t max_bytes = default_max_bytes)
+  [[gnu::noinline]] explicit trace(std::string path, std::size_t max_bytes = default_max_bytes)
       : path_(std::move(path)) {
     if (max_bytes < least_max_bytes) detail::throw_panic("goro: a trace needs at least 64 KiB");
     room_.reset(::operator new(max_bytes));
@@ -26,7 +26,9 @@ class trace {
     if (!file_) {
       const std::error_code error = detail::os_error();
       detail::the_recorder.close();
-      throw std::system_error(error, "goro cannot write the trace " + path_);
+      std::string complaint;
+      detail::append(complaint, "goro cannot write the trace %s", path_.c_str());
+      throw std::system_error(error, complaint.c_str());
     }
     if (detail::thread_state& thread = detail::this_thread(); thread.self)
       detail::follow_recorder(thread);
@@ -45,7 +47,7 @@ class trace {
 
   /// Ends the recording and writes the file. A run that has not ended is left out. A second call
   /// does nothing.
-  [[gnu::cold]] result<> stop() {
+  [[gnu::noinline]] result<> stop() {
     if (!file_ || detail::fork_guard::tripped()) return {};
     const auto [pages, lost] = detail::the_recorder.close();
     std::FILE* const file = std::exchange(file_, nullptr);

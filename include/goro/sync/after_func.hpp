@@ -41,6 +41,7 @@ class delayed_call : timer_node, public std::enable_shared_from_this<delayed_cal
   virtual ~delayed_call() = default;
 
   /// Stops it, and sets it again if there is a time. True if it had been set and had not fired.
+  GORO_ON_DEMAND
   bool set(std::optional<nanos> time) {
     if (host_->stopped.load()) time.reset();  // It would never fire, and so never be freed.
     unlaunched other;
@@ -85,6 +86,7 @@ class func_timer {
 
   // NOLINTBEGIN(*-nodiscard)
   /// True if it prevented the call. It does not wait for one that has started.
+  GORO_ON_DEMAND
   bool stop() const { return call_->set(std::nullopt); }
 
   /// Moves the call, and gives true, or else schedules another.

@@ -124,6 +124,7 @@ class context {
   callback after_func(Fn&& fn, GORO_CALL_SITE) const;
 
   /// A token on which a stop is requested when the context ends, if it still exists.
+  GORO_ON_DEMAND
   [[nodiscard]] std::stop_token stop_token() const {
     return state_ ? state_->wind_up() : std::stop_token();
   }

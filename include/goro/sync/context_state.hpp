@@ -79,6 +79,7 @@ class context_state : public pool::allocated, public counted, public cancel_sour
   }
 
   /// Has the context act on its deadline unprompted, and gives a token that follows it.
+  GORO_ON_DEMAND
   std::stop_token wind_up() {
     extras* rare = extras_.load(acquire);
     if (!rare) {
@@ -93,7 +94,8 @@ class context_state : public pool::allocated, public counted, public cancel_sour
 
  private:
   struct extras {
-    explicit extras(cancel_source& source) {
+    GORO_ON_DEMAND
+    explicit extras(cancel_source& source) : stop(new stop_hook<>) {
       if (source.deadline == never) return;
       host = current_scheduler("goro: a context's deadline can only be timed inside a runtime")
                  .shared_from_this();
@@ -102,7 +104,7 @@ class context_state : public pool::allocated, public counted, public cancel_sour
 
     std::shared_ptr<scheduler> host;
     std::optional<deadline_alarm> alarm;
-    shared<stop_hook> stop{new stop_hook};
+    shared<stop_hook<>> stop;
   };
 
   using shard_set = std::vector<shared<context_state>>;

@@ -74,6 +74,7 @@ class launch_hook final : public end_hook {
 
 /// Requests a stop. The callbacks are the user's, so they run outside the runtime: on the thread
 /// that cancels, or in a goroutine if a timer did and there is memory for one.
+GORO_ON_DEMAND
 class stop_hook final : public end_hook {
  public:
   std::stop_source source;

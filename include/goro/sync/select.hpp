@@ -179,8 +179,10 @@ auto select(Cases&&... cases) {
 }
 
 /// Waits for ever, or until it is cancelled.
-GORO_ON_DEMAND
-auto select() { return detail::select_from<false>(std::vector<detail::otherwise_case>()); }
+template <class None = detail::otherwise_case>  // So that only its callers compile it.
+auto select() {
+  return detail::select_from<false>(std::vector<None>());
+}
 
 /// Over a range of cases of one type, gives a `selected`. A span, or a named vector or array, is
 /// used in place, and its receive cases can be used again.

@@ -7,10 +7,9 @@
 #pragma once
 
 #include <goro/detail/core/goroutine.hpp>
+#include <goro/detail/inspect/scratch.hpp>
 
 #include <algorithm>
-#include <unordered_map>
-#include <vector>
 
 namespace goro::detail {
 
@@ -21,10 +20,10 @@ class lottery {
     slow_ = fast << thread_.random_below(13);
   }
 
-  [[nodiscard]] bool empty() const noexcept { return tickets_.empty(); }
+  [[nodiscard]] bool empty() const noexcept { return tickets_.size() == 0; }
 
   void push(goroutine& g) {
-    std::size_t& pace = paces_[&g];
+    std::size_t& pace = paces_[address_of(&g)];
     if (pace == 0 || thread_.random_below(64) == 0) {
       pace = thread_.random_below(3) == 0 ? slow_ : fast;
     }
@@ -34,15 +33,15 @@ class lottery {
   void push_last(goroutine& g) { issue(g, last_turn_ + 1); }
 
   goroutine& pop() noexcept {
-    std::ranges::pop_heap(tickets_, later);
-    const ticket next = tickets_.back();
-    tickets_.pop_back();
+    std::pop_heap(tickets_.begin(), tickets_.end(), later);
+    const ticket next = tickets_[tickets_.size() - 1];
+    tickets_.shrink_to(tickets_.size() - 1);
     turn_ = next.turn;
     return *next.g;
   }
 
   /// The goroutine has ended. If the next at its address kept its pace, a seed would not replay.
-  void forget(const goroutine* g) noexcept { paces_.erase(g); }
+  void forget(const goroutine* g) { paces_[address_of(g)] = 0; }
 
  private:
   static constexpr std::size_t fast = 8;
@@ -56,15 +55,15 @@ class lottery {
 
   void issue(goroutine& g, std::uint64_t turn) {
     last_turn_ = std::max(last_turn_, turn);
-    tickets_.push_back({turn, &g});
-    std::ranges::push_heap(tickets_, later);
+    tickets_.push({turn, &g});
+    std::push_heap(tickets_.begin(), tickets_.end(), later);
   }
 
   thread_state& thread_;
   std::size_t slow_;
   std::uint64_t turn_ = 0, last_turn_ = 0;
-  std::vector<ticket> tickets_;
-  std::unordered_map<const goroutine*, std::size_t> paces_;
+  pile<ticket> tickets_;
+  number_map paces_;
 };
 
 }  // namespace goro::detail

@@ -9,10 +9,7 @@ namespace goro {
 class GORO_SHARED failed_seed : public panic {
  public:
   failed_seed(std::uint64_t seed, std::exception_ptr cause, const std::string& trail)
-      : panic(fmt::format("goro: seed {0} fails: replay it with goro::simulate({0}, fn)\n{1}\n{2}",
-                          seed, detail::message_of(cause), trail)),
-        seed_(seed),
-        cause_(std::move(cause)) {}
+      : panic(describe(seed, cause, trail)), seed_(seed), cause_(std::move(cause)) {}
 
   [[nodiscard]] std::uint64_t seed() const noexcept { return seed_; }
 
@@ -20,6 +17,16 @@ class GORO_SHARED failed_seed : public panic {
   [[nodiscard]] std::exception_ptr cause() const noexcept { return cause_; }
 
  private:
+  static std::string describe(std::uint64_t seed, const std::exception_ptr& cause,
+                              const std::string& trail) {
+    std::string text;
+    detail::append(text,
+                   "goro: seed %" PRIu64 " fails: replay it with goro::simulate(%" PRIu64
+                   ", fn)\n%s\n%s",
+                   seed, seed, detail::message_of(cause).c_str(), trail.c_str());
+    return text;
+  }
+
   std::uint64_t seed_;
   std::exception_ptr cause_;
 };

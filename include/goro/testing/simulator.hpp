@@ -105,7 +105,9 @@ class simulator final : referee {
     std::uint64_t steps_left = max_steps_;
     while (!failure_ && find_work()) {
       if (steps_left-- == 0) {
-        throw_stuck(fmt::format(" after {} steps (simulation::max_steps)", max_steps_));
+        std::string when;
+        append(when, " after %" PRIu64 " steps (simulation::max_steps)", max_steps_);
+        throw_stuck(when);
       }
       run_step(runnable_.pop());
     }
@@ -191,7 +193,7 @@ class simulator final : referee {
   }
 
   void note_bug(const char* message) noexcept override {
-    fail(fmt::format("{}\n{}", message, line_for("after the await in", resumed_at_)));
+    fail(message + ("\n" + line_for("  after the await in ", resumed_at_)));
   }
 
   void note_panic(const std::exception_ptr& error) noexcept override {
@@ -201,12 +203,14 @@ class simulator final : referee {
   void fail(const std::string& report) {
     if (failure_) return;
     failure_ = std::make_exception_ptr(
-        panic("goro: panic: " + report + line_for("on a goroutine started by", started_at_)));
+        panic("goro: panic: " + report + line_for("  on a goroutine started by ", started_at_)));
   }
 
   static std::string line_for(const char* lead, std::source_location where) {
     if (identity_of(where) == 0 || is_internal(where)) return {};
-    return fmt::format("  {} {}\n", lead, place_of(where));
+    std::string line;
+    append_place(line, lead, where);
+    return line + "\n";
   }
 
   [[noreturn]] void throw_stuck(const std::string& when) const {

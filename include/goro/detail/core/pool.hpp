@@ -113,7 +113,7 @@ inline void drain_caches(thread_state& thread) noexcept {
 }
 
 /// Gives the thread an arena and room in its caches, until it exits.
-inline void open_caches(thread_state& thread) noexcept {
+[[gnu::cold]] inline void open_caches(thread_state& thread) noexcept {
   struct closer {
     ~closer() {
       thread_state& exiting = this_thread();

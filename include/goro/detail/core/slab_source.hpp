@@ -125,7 +125,7 @@ class slab_source {
     return memory;
   }
 
-  void add_chunk() {
+  [[gnu::cold]] void add_chunk() {
     auto fresh = std::make_unique<chunk>();
     std::byte* const memory = fresh->memory = map_aligned();
     fresh->warm.owner = fresh->cold.owner = fresh.get();

@@ -2,9 +2,10 @@
 #pragma once
 
 #include <goro/detail/core/site.hpp>
+#include <goro/detail/os/clock.hpp>
+#include <goro/detail/os/text.hpp>
 
-#include <fmt/format.h>
-
+#include <cinttypes>
 #include <string>
 #include <string_view>
 
@@ -18,7 +19,7 @@ namespace goro::detail {
     return found;
   };
   for (const char* lambda : {"<lambda", "(anonymous class)", "(lambda"}) {
-    if (rest.starts_with(lambda)) name += "lambda";
+    if (rest.starts_with(lambda)) append(name, "lambda");
   }
   if (skip("{anonymous}::") || skip("(anonymous namespace)::")) return true;
   for (const std::string_view word : {" const", " mutable", " static"}) {
@@ -27,7 +28,7 @@ namespace goro::detail {
   }
   if (name.ends_with("lambda") && skip("::operator()")) return true;
   if (!skip("operator()")) return false;
-  name += "operator()";
+  append(name, "operator()");
   return true;
 }
 
@@ -42,7 +43,7 @@ namespace goro::detail {
     if (letter == '(' || letter == '<') {
       ++depth;
     } else if (letter == ')' || letter == '>') {
-      depth = std::max(depth - 1, 0);
+      if (depth > 0) --depth;
     } else if (depth == 0 && letter == ' ') {
       if (!rest.starts_with('&')) name.clear();  // All so far was the result's type.
     } else if (depth == 0 && letter != '*' && letter != '&') {
@@ -52,7 +53,8 @@ namespace goro::detail {
   if (name.starts_with("goro_v") && name.find("::goro::") == name.find(':')) {
     name.erase(0, name.find("goro::"));  // The inline namespace with the version.
   }
-  return name.empty() ? where.function_name() : name;
+  if (name.empty()) append(name, "%s", where.function_name());
+  return name;
 }
 
 /// Whether it is in one of goro's own functions, which a dump leaves out.
@@ -60,15 +62,23 @@ namespace goro::detail {
   return function_at(where).starts_with("goro::");
 }
 
-[[gnu::cold]] inline std::string place_of(std::source_location where) {
-  return fmt::format("{} at {}:{}", function_at(where), where.file_name(), where.line());
+/// Adds `lead` and then "function at file:line".
+[[gnu::cold]] inline void append_place(std::string& text, const char* lead,
+                                       std::source_location where) {
+  append(text, "%s%s at %s:%u", lead, function_at(where).c_str(), where.file_name(), where.line());
 }
 
 [[gnu::cold]] inline std::string span_in_words(nanos span) {
   constexpr nanos minute = 60 * second;
-  if (span < second) return fmt::format("{} ms", span / millisecond);
-  if (span < 2 * minute) return fmt::format("{}.{} s", span / second, span % second * 10 / second);
-  return fmt::format("{} min", span / minute);
+  std::string words;
+  if (span < second) {
+    append(words, "%" PRId64 " ms", span / millisecond);
+  } else if (span < 2 * minute) {
+    append(words, "%" PRId64 ".%" PRId64 " s", span / second, span % second * 10 / second);
+  } else {
+    append(words, "%" PRId64 " min", span / minute);
+  }
+  return words;
 }
 
 }  // namespace goro::detail

@@ -7,18 +7,21 @@
 
 namespace goro::detail {
 
-/// Goroutines that were started at one place, and have the same state, wait and stack.
-struct goroutine_group {
-  /// A stretch of a stack. With no `where`, it is the middle of one too deep to print.
-  struct calls {
-    std::source_location where;
-    std::size_t count;
-  };
+/// Calls from one place. With no `where`, it is the middle of one too deep to print.
+struct stack_stretch {
+  std::source_location where;
+  std::size_t count;
+};
 
+/// Goroutines that were started at one place, and have the same state, wait and stack. Its key,
+/// targets and stack lie in the report's piles.
+struct goroutine_group {
   sighting first{};
   const char* waits_for = nullptr;
-  std::vector<wait_target> targets;  ///< With no object if the members have different ones.
-  std::vector<calls> stack;          ///< Innermost first.
+  std::size_t first_key = 0, key_size = 0;
+  std::size_t first_target = 0;  ///< They have no object if the members have different ones.
+  std::size_t first_calls = 0, depth = 0;  ///< The stack, innermost first.
+  std::uint32_t line = 0;                  ///< Of the innermost call.
   std::array<const goroutine*, 3> ids{};
   std::size_t count = 0;
   nanos shortest = never, longest = 0;
@@ -30,20 +33,20 @@ class report {
   [[gnu::cold]] report(scheduler& host, std::source_location here) : here_(here) {
     const halt halted(host);
     snapshot all(halted);
-    for (const auto& members : suspects(all).lock_cycles) note_cycle(all, members);
-    for (const sighting& seen : all.goroutines) add(seen, all.targets_of(seen));
+    note_cycles(all, suspects(all).lock_cycles);
+    for (const sighting& seen : all.goroutines) add(seen, all.targets_of(seen).data());
   }
 
-  [[nodiscard, gnu::cold]] std::string text() const {
-    std::vector<std::size_t> order;
-    for (std::size_t index = 0; index < groups_.size(); ++index) order.push_back(index);
-    const auto after = [&](std::size_t a, std::size_t b) { return rank_of(b) < rank_of(a); };
-    std::make_heap(order.begin(), order.end(), after);
-
-    std::string out = headline() + cycles_;
-    for (; !order.empty(); order.pop_back()) {
-      std::pop_heap(order.begin(), order.end(), after);
-      write(groups_[order.back()], out);
+  [[nodiscard, gnu::cold]] std::string text() && {
+    groups_.sort<by_rank>();
+    std::string out;
+    write_headline(out);
+    append(out, "%s", cycles_.c_str());
+    for (const goroutine_group& group : groups_) {
+      write_members(group, out);
+      write_state(group, out);
+      append(out, "%s", remark_on(group.first.suspected));
+      write_stack(group, out);
     }
     return out;
   }
@@ -54,71 +57,96 @@ class report {
 
   static const void* id_of(const goroutine* g) noexcept { return g; }
 
-  [[gnu::cold]] void note_cycle(const snapshot& all, const std::vector<std::size_t>& members) {
-    if (++cycle_count_ > most_cycles) return;
-    cycles_ += "\nlock cycle:\n";
-    for (const std::size_t index : members) {
-      const sighting& seen = all.goroutines[index];
-      const wait_target& lock = all.targets_of(seen).front();
-      cycles_ += fmt::format("  goroutine {} waits for {} at {}, locked by ", id_of(seen.g),
-                             lock.what, lock.object);
-      cycles_ += lock.holder == seen.g ? "itself\n" : fmt::format("{}\n", id_of(lock.holder));
+  [[gnu::cold]] void note_cycles(const snapshot& all, const pile<const sighting*>& members) {
+    const sighting* before = nullptr;
+    for (const sighting* const seen : members) {
+      if (!std::exchange(before, seen) && ++cycle_count_ <= most_cycles) {
+        append(cycles_, "\nlock cycle:\n");
+      }
+      if (!seen || cycle_count_ > most_cycles) continue;
+      const wait_target& lock = all.targets_of(*seen).front();
+      append(cycles_, "  goroutine %p waits for %s at %p, locked by ", id_of(seen->g), lock.what,
+             lock.object);
+      if (lock.holder == seen->g) {
+        append(cycles_, "itself\n");
+      } else {
+        append(cycles_, "%p\n", id_of(lock.holder));
+      }
     }
   }
 
   [[gnu::cold]] void read_stack(const sighting& seen) {
-    stack_.clear();
+    stack_.shrink_to(0);
     if (!seen.readable) return;
     const frame* at = seen.g->top;
     if (seen.state == g_state::running && identity_of(here_) != 0) {
-      stack_.push_back({here_, 1});
+      stack_.push({here_, 1});
       // The top frame's last `co_await` is behind it, and says nothing new of the same function.
       if (at && function_at(at->where) == function_at(here_)) at = at->parent();
     }
     for (; at; at = at->parent()) {
       if (identity_of(at->where) == 0) continue;
-      if (!stack_.empty() && identity_of(stack_.back().where) == identity_of(at->where)) {
-        ++stack_.back().count;
+      stack_stretch* const last = stack_.size() == 0 ? nullptr : stack_.end() - 1;
+      if (last && identity_of(last->where) == identity_of(at->where)) {
+        ++last->count;
       } else if (stack_.size() <= deepest) {
-        stack_.push_back({at->where, 1});
+        stack_.push({at->where, 1});
       } else {
-        goroutine_group::calls& middle = stack_[deepest - 1];
-        middle = {{}, middle.count + stack_.back().count};
-        stack_.back() = {at->where, 1};
+        stack_stretch& middle = stack_[deepest - 1];
+        middle = {{}, middle.count + last->count};
+        *last = {at->where, 1};
       }
     }
   }
 
-  void add_to_key(std::uintptr_t word) { key_.append(reinterpret_cast<char*>(&word), sizeof word); }
+  /// Fills `key_` with all that the members of a group have in common.
+  [[gnu::cold]] void make_key(const sighting& seen, const wait_target* targets) {
+    key_.shrink_to(0);
+    key_.push(static_cast<unsigned>(seen.state) << 24 |
+              static_cast<unsigned>(seen.suspected) << 16 | seen.site);
+    key_.push(seen.target_count);
+    for (std::size_t index = 0; index < seen.target_count; ++index) {
+      key_.push(address_of(targets[index].what));
+    }
+    for (const stack_stretch& each : stack_) {
+      key_.push(identity_of(each.where));
+      key_.push(each.count);
+    }
+  }
 
-  [[gnu::cold]] void add(const sighting& seen, std::span<const wait_target> targets) {
-    ++by_state_[static_cast<std::size_t>(seen.state)];
+  [[gnu::cold]] goroutine_group& group_for(const sighting& seen, const wait_target* targets) {
     read_stack(seen);
-    key_.clear();
-    add_to_key(static_cast<unsigned>(seen.state) << 24 |
-               static_cast<unsigned>(seen.suspected) << 16 | seen.site);
-    add_to_key(targets.size());
-    for (const wait_target& target : targets)
-      add_to_key(reinterpret_cast<std::uintptr_t>(target.what));
-    for (const auto& [where, count] : stack_) {
-      add_to_key(identity_of(where));
-      add_to_key(count);
+    make_key(seen, targets);
+    std::uintptr_t hash = 0;
+    for (const std::uintptr_t word : key_) hash = std::rotl(scatter(hash ^ word, 64), 32);
+    for (; const std::size_t place = places_[hash]; ++hash) {
+      goroutine_group& group = groups_[place - 1];
+      if (group.key_size == key_.size() &&
+          std::equal(key_.begin(), key_.end(), &keys_[group.first_key])) {
+        return group;
+      }
     }
+    places_[hash] = groups_.size() + 1;
+    groups_.push(
+        {.first = seen,
+         .waits_for = seen.state == g_state::waiting ? seen.g->pending->waits_for : nullptr,
+         .first_key = keys_.size(),
+         .key_size = key_.size(),
+         .first_target = targets_.size(),
+         .first_calls = stacks_.size(),
+         .depth = stack_.size(),
+         .line = stack_.size() == 0 ? 0 : stack_[0].where.line()});
+    for (const std::uintptr_t word : key_) keys_.push(word);
+    for (std::size_t index = 0; index < seen.target_count; ++index) targets_.push(targets[index]);
+    for (const stack_stretch& each : stack_) stacks_.push(each);
+    return groups_[groups_.size() - 1];
+  }
 
-    if (key_ != last_key_) {
-      last_key_ = key_;
-      last_group_ = group_for_key_.try_emplace(key_, groups_.size()).first->second;
-    }
-    if (last_group_ == groups_.size()) {
-      goroutine_group& fresh = groups_.emplace_back();
-      fresh.first = seen;
-      if (seen.state == g_state::waiting) fresh.waits_for = seen.g->pending->waits_for;
-      for (const wait_target& target : targets) fresh.targets.push_back(target);
-      for (const auto& calls : stack_) fresh.stack.push_back(calls);
-    }
-    goroutine_group& group = groups_[last_group_];
-    for (std::size_t index = 0; index < targets.size(); ++index) {
-      wait_target& common = group.targets[index];
+  [[gnu::cold]] void add(const sighting& seen, const wait_target* targets) {
+    ++by_state_[static_cast<std::size_t>(seen.state)];
+    goroutine_group& group = group_for(seen, targets);
+    for (std::size_t index = 0; index < seen.target_count; ++index) {
+      wait_target& common = targets_[group.first_target + index];
       if (common.object != targets[index].object) common.object = nullptr;
       if (common.holder != targets[index].holder) common.holder = nullptr;
     }
@@ -129,41 +157,61 @@ class report {
   }
 
   /// Suspects come first, then large groups, then the order of the source.
-  [[nodiscard]] std::array<std::size_t, 4> rank_of(std::size_t index) const noexcept {
-    const goroutine_group& group = groups_[index];
-    return {static_cast<std::size_t>(group.first.suspected), ~group.count,
-            the_sites.at(group.first.site).line(),
-            group.stack.empty() ? 0 : group.stack.front().where.line()};
+  [[gnu::cold]] static int by_rank(const goroutine_group& a, const goroutine_group& b) noexcept {
+    if (a.first.suspected != b.first.suspected)
+      return order_of(a.first.suspected, b.first.suspected);
+    if (a.count != b.count) return order_of(b.count, a.count);
+    const int by_start =
+        order_of(the_sites.at(a.first.site).line(), the_sites.at(b.first.site).line());
+    return by_start != 0 ? by_start : order_of(a.line, b.line);
   }
 
-  [[nodiscard, gnu::cold]] std::string headline() const {
+  [[gnu::cold]] void write_headline(std::string& out) const {
     std::size_t total = 0;
-    std::string parts;
+    for (const std::size_t count : by_state_) total += count;
+    append(out, "%zu goroutine%s", total, total == 1 ? "" : "s");
+    char separator = ':';
     for (std::size_t state = 0; state < by_state_.size(); ++state) {
       if (by_state_[state] == 0) continue;
-      parts +=
-          fmt::format("{} {} {}", total == 0 ? ":" : ",", by_state_[state], state_names[state]);
-      total += by_state_[state];
+      append(out, "%c %zu %s", separator, by_state_[state], state_names[state]);
+      separator = ',';
     }
-    if (cycle_count_ > most_cycles) parts += fmt::format("; {} lock cycles", cycle_count_);
-    return fmt::format("{} goroutine{}{}\n", total, total == 1 ? "" : "s", parts);
+    if (cycle_count_ > most_cycles) append(out, "; %zu lock cycles", cycle_count_);
+    append(out, "\n");
   }
 
-  [[gnu::cold]] static std::string target_in_words(const wait_target& target) {
-    std::string words = target.what;
-    if (target.object) words += fmt::format(" at {}", target.object);
-    if (target.holder) words += fmt::format(", locked by {}", id_of(target.holder));
-    return words;
+  [[gnu::cold]] static void write_members(const goroutine_group& group, std::string& out) {
+    if (group.count == 1) return append(out, "\ngoroutine %p\n", id_of(group.ids[0]));
+    append(out, "\n%zu goroutines %p", group.count, id_of(group.ids[0]));
+    for (std::size_t index = 1; index < group.count && index < group.ids.size(); ++index) {
+      append(out, ", %p", id_of(group.ids[index]));
+    }
+    append(out, "%s\n", group.count > group.ids.size() ? ", ..." : "");
   }
 
-  [[gnu::cold]] static std::string state_in_words(const goroutine_group& group) {
-    if (!group.waits_for) return state_names[static_cast<std::size_t>(group.first.state)];
-    std::string words = span_in_words(group.shortest);
-    if (const std::string most = span_in_words(group.longest); most != words)
-      words += " to " + most;
-    const bool one = group.targets.size() == 1;
-    return fmt::format("waiting {} for {}", words,
-                       one ? target_in_words(group.targets.front()) : group.waits_for);
+  [[gnu::cold]] static void write_target(const char* lead, const wait_target& target,
+                                         std::string& out) {
+    append(out, "%s%s", lead, target.what);
+    if (target.object) append(out, " at %p", target.object);
+    if (target.holder) append(out, ", locked by %p", id_of(target.holder));
+    append(out, "\n");
+  }
+
+  [[gnu::cold]] void write_state(const goroutine_group& group, std::string& out) const {
+    if (!group.waits_for) {
+      return append(out, "  %s\n", state_names[static_cast<std::size_t>(group.first.state)]);
+    }
+    const std::string least = span_in_words(group.shortest), most = span_in_words(group.longest);
+    append(out, "  waiting %s", least.c_str());
+    if (most != least) append(out, " to %s", most.c_str());
+
+    const std::size_t count = group.first.target_count;
+    if (count == 1) return write_target(" for ", targets_[group.first_target], out);
+    append(out, " for %s\n", group.waits_for);
+    for (std::size_t index = 0; index < count && index < most_targets; ++index) {
+      write_target("    case: ", targets_[group.first_target + index], out);
+    }
+    if (count > most_targets) append(out, "    and %zu more cases\n", count - most_targets);
   }
 
   static const char* remark_on(suspicion suspected) noexcept {
@@ -177,45 +225,38 @@ class report {
     return "";
   }
 
-  [[gnu::cold]] static void write(const goroutine_group& group, std::string& out) {
-    out += group.count == 1 ? "\ngoroutine " : fmt::format("\n{} goroutines ", group.count);
-    for (std::size_t index = 0; index < std::min(group.count, group.ids.size()); ++index) {
-      out += fmt::format("{}{}", index == 0 ? "" : ", ", id_of(group.ids[index]));
-    }
-    if (group.count > group.ids.size()) out += ", ...";
-    out += fmt::format("\n  {}\n", state_in_words(group));
-    for (std::size_t index = 0; group.targets.size() > 1 && index < group.targets.size(); ++index) {
-      if (index == most_targets) {
-        out += fmt::format("    and {} more cases\n", group.targets.size() - index);
-        break;
-      }
-      out += fmt::format("    case: {}\n", target_in_words(group.targets[index]));
-    }
-    out += remark_on(group.first.suspected);
-
-    for (const auto& [where, count] : group.stack) {
+  [[gnu::cold]] void write_stack(const goroutine_group& group, std::string& out) const {
+    for (std::size_t index = 0; index < group.depth; ++index) {
+      const auto [where, count] = stacks_[group.first_calls + index];
       if (identity_of(where) == 0) {
-        out += fmt::format("  ... {} more calls\n", count);
+        append(out, "  ... %zu more calls\n", count);
       } else if (!is_internal(where)) {
-        out += "  in " + place_of(where) + (count == 1 ? "\n" : fmt::format(", {} times\n", count));
+        append_place(out, "  in ", where);
+        if (count > 1) append(out, ", %zu times", count);
+        append(out, "\n");
       }
     }
     const std::source_location start = the_sites.at(group.first.site);
     if (identity_of(start) == 0) return;
-    out +=
-        fmt::format("  started by {}\n", is_internal(start) ? function_at(start) : place_of(start));
+    if (is_internal(start)) return append(out, "  started by %s\n", function_at(start).c_str());
+    append_place(out, "  started by ", start);
+    append(out, "\n");
   }
 
   std::source_location here_;
-  std::vector<goroutine_group> groups_;
   std::array<std::size_t, state_names.size()> by_state_{};
   std::string cycles_;
   std::size_t cycle_count_ = 0;
 
-  std::unordered_map<std::string, std::size_t> group_for_key_;
-  std::string key_, last_key_;  ///< Neighbours in memory are mostly alike.
-  std::size_t last_group_ = 0;
-  std::vector<goroutine_group::calls> stack_;
+  pile<goroutine_group> groups_;
+  number_map places_;  ///< In `groups_` and from 1, by the key's hash or the next that was free.
+  pile<std::uintptr_t> keys_;
+  pile<wait_target> targets_;
+  pile<stack_stretch> stacks_;
+
+  // Of the goroutine that is being added.
+  pile<std::uintptr_t> key_;
+  pile<stack_stretch> stack_;
 };
 
 /// The dump of one runtime, running or stopped. From any thread, outside the runtime.
@@ -233,16 +274,21 @@ extern template std::string describe_goroutines<>(scheduler&, std::source_locati
   const trail path = the_trails.take(error);
   std::string out;
   if (identity_of(path.thrower) != 0 && !is_internal(path.thrower)) {
-    out = identity_of(path.last_await) == 0
-              ? fmt::format("  thrown in {}, in {}\n", function_at(path.thrower),
-                            path.thrower.file_name())
-              : fmt::format("  thrown in {} or later\n", place_of(path.last_await));
+    if (identity_of(path.last_await) == 0) {
+      append(out, "  thrown in %s, in %s\n", function_at(path.thrower).c_str(),
+             path.thrower.file_name());
+    } else {
+      append_place(out, "  thrown in ", path.last_await);
+      append(out, " or later\n");
+    }
   }
   for (std::size_t index = 0; index < std::min(path.caller_count, trail::most_kept); ++index) {
     if (index + 1 == trail::most_kept && path.caller_count > trail::most_kept) {
-      out += fmt::format("  ... {} more calls\n", path.caller_count - trail::most_kept);
+      append(out, "  ... %zu more calls\n", path.caller_count - trail::most_kept);
     }
-    if (!is_internal(path.callers[index])) out += "  in " + place_of(path.callers[index]) + "\n";
+    if (is_internal(path.callers[index])) continue;
+    append_place(out, "  in ", path.callers[index]);
+    append(out, "\n");
   }
   return out;
 }

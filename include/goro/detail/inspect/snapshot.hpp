@@ -1,10 +1,10 @@
 // What can be read of each goroutine while its runtime is halted.
 #pragma once
 
+#include <goro/detail/inspect/scratch.hpp>
 #include <goro/detail/sched/census.hpp>
 
 #include <span>
-#include <vector>
 
 namespace goro::detail {
 
@@ -37,9 +37,9 @@ class snapshot {
     const goroutine* const caller = this_thread().current;
     halted.for_each_goroutine([&](const goroutine& g, g_state state, std::size_t size) {
       const bool at_rest = state == g_state::waiting || state == g_state::runnable;
-      goroutines.push_back({&g, state, at_rest || &g == caller,
-                            goroutine::site_in(glimpse<std::uint16_t>(&g.tag)),
-                            static_cast<std::uint32_t>(size)});
+      goroutines.push({&g, state, at_rest || &g == caller,
+                       goroutine::site_in(glimpse<std::uint16_t>(&g.tag)),
+                       static_cast<std::uint32_t>(size)});
     });
     const nanos time = now();
     for (sighting& seen : goroutines) {
@@ -48,10 +48,10 @@ class snapshot {
   }
 
   [[nodiscard]] std::span<const wait_target> targets_of(const sighting& seen) const noexcept {
-    return {targets_.data() + seen.first_target, seen.target_count};
+    return {targets_.begin() + seen.first_target, seen.target_count};
   }
 
-  std::vector<sighting> goroutines;
+  pile<sighting> goroutines;
 
  private:
   [[gnu::cold]] void look_at_wait(sighting& seen, nanos time) {
@@ -71,13 +71,13 @@ class snapshot {
   static void add_target(void* context, const wait_target& target) noexcept {
     auto& self = *static_cast<snapshot*>(context);
     try {
-      self.targets_.push_back(target);
+      self.targets_.push(target);
     } catch (const std::bad_alloc&) {
       self.out_of_memory_ = true;
     }
   }
 
-  std::vector<wait_target> targets_;
+  pile<wait_target> targets_;
   bool out_of_memory_ = false;
 };
 

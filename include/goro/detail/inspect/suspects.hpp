@@ -9,7 +9,7 @@
 
 #include <goro/detail/inspect/snapshot.hpp>
 
-#include <unordered_map>
+#include <algorithm>
 
 namespace goro::detail {
 
@@ -23,8 +23,8 @@ class suspects {
     for (const candidate& each : candidates_) judge(each);
   }
 
-  /// For each cycle, its members' places in the snapshot, in order.
-  std::vector<std::vector<std::size_t>> lock_cycles;
+  /// The members of each cycle in order, and then a null.
+  pile<const sighting*> lock_cycles;
 
  private:
   struct region {
@@ -42,10 +42,8 @@ class suspects {
     std::size_t handles = 0;  ///< 0 if another goroutine points into `home`.
   };
 
-  using address_map = std::unordered_map<std::uintptr_t, std::size_t>;
-
-  static std::uintptr_t address_of(const void* object) noexcept {
-    return reinterpret_cast<std::uintptr_t>(object);
+  static int by_home(const candidate& a, const candidate& b) noexcept {
+    return order_of(a.home.start, b.home.start);
   }
 
   /// Whether a deadline or a context may end the wait.
@@ -62,29 +60,29 @@ class suspects {
   }
 
   [[gnu::cold]] void find_lock_cycles() {
-    address_map blocked;
+    number_map places;  // Of those that are blocked, counted from 1.
     for (std::size_t index = 0; index < all_.goroutines.size(); ++index) {
       const sighting& seen = all_.goroutines[index];
-      if (blocker_of(seen)) blocked[address_of(seen.g)] = index;
+      if (blocker_of(seen)) places[address_of(seen.g)] = index + 1;
     }
+    const auto next = [&](const sighting& seen) {
+      const std::size_t place = places[address_of(blocker_of(seen))];
+      return place == 0 ? nullptr : &all_.goroutines[place - 1];
+    };
     // Each goroutine has one blocker, so a walk that meets its own path has found a cycle.
-    std::vector<std::size_t> path;
-    while (!blocked.empty()) {
-      path.clear();
-      const goroutine* next = nullptr;
-      for (auto at = blocked.begin(); at != blocked.end(); at = blocked.find(address_of(next))) {
-        path.push_back(at->second);
-        next = blocker_of(all_.goroutines[at->second]);
-        blocked.erase(at);
+    number_map walkers;
+    for (sighting& first : all_.goroutines) {
+      if (!blocker_of(first)) continue;
+      sighting* at = &first;
+      for (; at && walkers[address_of(at)] == 0; at = next(*at)) {
+        walkers[address_of(at)] = address_of(&first);
       }
-      std::size_t start = 0;
-      while (start < path.size() && all_.goroutines[path[start]].g != next) ++start;
-      if (start == path.size()) continue;
-      lock_cycles.emplace_back();
-      for (; start < path.size(); ++start) {
-        all_.goroutines[path[start]].suspected = suspicion::lock_cycle;
-        lock_cycles.back().push_back(path[start]);
+      if (!at || walkers[address_of(at)] != address_of(&first)) continue;
+      for (; at->suspected != suspicion::lock_cycle; at = next(*at)) {
+        at->suspected = suspicion::lock_cycle;
+        lock_cycles.push(at);
       }
+      lock_cycles.push(nullptr);
     }
   }
 
@@ -137,25 +135,25 @@ class suspects {
     for (const wait_target& target : all_.targets_of(seen)) {
       if (!target.object || target.destroyed) continue;
       candidate fresh{&seen, &target, home_of(seen, target.handle), 1};
-      if (fresh.home.start == 0) return candidates_.resize(before);
+      if (fresh.home.start == 0) return candidates_.shrink_to(before);
       each_word(payload_of(seen), [&](std::uintptr_t at, std::uintptr_t word) {
         const bool another = static_cast<std::uint32_t>(at) != target.handle;
         if (another && word == address_of(target.object)) ++fresh.handles;
       });
-      candidates_.push_back(fresh);
+      candidates_.push(fresh);
     }
     seen.suspected = suspicion::unheld_channel;
   }
 
   /// A `[&]` capture or a `std::ref` is a pointer in the borrower's record.
   [[gnu::cold]] void find_borrowed() {
-    if (candidates_.empty()) return;
-    std::sort(candidates_.begin(), candidates_.end(),
-              [](const candidate& a, const candidate& b) { return a.home.start < b.home.start; });
+    if (candidates_.size() == 0) return;
+    candidates_.sort<by_home>();
     for (const sighting& borrower : all_.goroutines) {
       each_word(payload_of(borrower), [&](std::uintptr_t, std::uintptr_t word) {
-        auto at = std::partition_point(candidates_.begin(), candidates_.end(),
-                                       [&](const candidate& c) { return c.home.end <= word; });
+        candidate* at =
+            std::partition_point(candidates_.begin(), candidates_.end(),
+                                 [&](const candidate& c) { return c.home.end <= word; });
         for (; at != candidates_.end() && at->home.has(word); ++at) {
           if (at->seen != &borrower) at->handles = 0;
         }
@@ -178,9 +176,9 @@ class suspects {
   }
 
   snapshot& all_;
-  std::vector<candidate> candidates_;
-  address_map
-      shared_handles_;  ///< For each channel, those of the goroutines that wait only for it.
+  pile<candidate> candidates_;
+  /// For each channel, those of the goroutines that wait only for it.
+  number_map shared_handles_;
 };
 
 }  // namespace goro::detail

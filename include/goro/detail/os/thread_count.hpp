@@ -14,13 +14,13 @@ extern "C" [[gnu::weak]] void __tsan_init();  // NOLINT(*-identifier-naming)
 
 namespace goro::detail {
 
-/// A field of a `stat` file, numbered as in proc(5).
-inline std::optional<unsigned> read_stat_field(const char* path, int number) noexcept {
+/// A field of a `stat` file, numbered as in proc(5). 0 if it cannot be read.
+[[gnu::cold]] inline std::int64_t read_stat_field(const char* path, int number) noexcept {
   std::array<char, 512> buffer{};
   std::string_view stat = read_start(path, buffer);
   stat.remove_prefix(stat.rfind(')') + 1);  // The name is field 2, and may hold anything.
   for (int field = 2; field < number; ++field) take_until(stat, ' ');
-  return parse_number<unsigned>(take_until(stat, ' '));
+  return parse_number<std::int64_t>(take_until(stat, ' ')).value_or(0);
 }
 
 /// Never too low, provided that io_uring starts no worker meanwhile. Nothing without /proc.
@@ -29,18 +29,18 @@ inline std::optional<unsigned> read_stat_field(const char* path, int number) noe
 /// ends.
 [[gnu::cold]] inline std::optional<std::size_t> count_program_threads() noexcept {
   constexpr int flags_field = 9, threads_field = 20;
-  constexpr unsigned io_worker_flag = 0x10;
-  std::optional<std::size_t> count = read_stat_field("/proc/self/stat", threads_field);
-  if (count == 0U) return std::nullopt;  // qemu-user makes this file up.
-  DIR* const tasks = count ? opendir("/proc/self/task") : nullptr;
+  constexpr int io_worker_flag = 0x10;
+  std::int64_t count = read_stat_field("/proc/self/stat", threads_field);
+  if (count == 0) return std::nullopt;  // qemu-user makes this file up.
+  DIR* const tasks = opendir("/proc/self/task");
   if (!tasks) return std::nullopt;
   while (const dirent* const task = readdir(tasks)) {  // NOLINT(concurrency-mt-unsafe): not shared
     std::array<char, 64> path{};
     (void)std::snprintf(path.data(), path.size(), "/proc/self/task/%.20s/stat", task->d_name);
-    if (read_stat_field(path.data(), flags_field).value_or(0) & io_worker_flag) --*count;
+    if (read_stat_field(path.data(), flags_field) & io_worker_flag) --count;
   }
   closedir(tasks);
-  return *count - (&__tsan_init ? 1U : 0U);
+  return static_cast<std::size_t>(count - (&__tsan_init ? 1 : 0));
 }
 
 }  // namespace goro::detail

@@ -44,7 +44,7 @@ class thread_probe {
 
   /// Whether it sleeps in the kernel. Its clock alone cannot tell that from waiting for a CPU,
   /// when another thread would only make things worse.
-  [[nodiscard]] bool blocked() const noexcept {
+  [[nodiscard, gnu::cold]] bool blocked() const noexcept {
     if (const nanos before = cpu_time(); cpu_time() != before) return false;
     std::array<char, 64> path{}, buffer{};
     (void)std::snprintf(path.data(), path.size(), "/proc/self/task/%d/stat", id_);

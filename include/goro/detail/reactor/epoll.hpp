@@ -17,7 +17,7 @@ namespace goro::detail {
 
 class epoll_reactor final : public reactor {
  public:
-  epoll_reactor()
+  [[gnu::cold]] epoll_reactor()
       : epoll_(epoll_create1(EPOLL_CLOEXEC)),
         timer_(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK)) {
     if (!epoll_ || !timer_ || control(EPOLL_CTL_ADD, wake_fd(), EPOLLIN) != 0 ||
@@ -79,7 +79,7 @@ class epoll_reactor final : public reactor {
     notified_ = false;
   }
 
-  void cancel_everything(g_list& woken) noexcept override {
+  [[gnu::cold]] void cancel_everything(g_list& woken) noexcept override {
     for (const auto& entries : pages_) {
       if (!entries) continue;
       for (const watch& entry : *entries) {

@@ -60,7 +60,7 @@ class timer_queue {
   }
 
   /// For a runtime that has stopped: drops every timer, and gives the goroutines that they owned.
-  void clear(g_list& unstarted) noexcept {
+  [[gnu::cold]] void clear(g_list& unstarted) noexcept {
     const spin_guard guard(lock_);
     while (timer_node* const first = top_.child) {
       remove(*first);

@@ -27,7 +27,7 @@ namespace goro::detail {
 class uring_reactor final : public reactor {
  public:
   /// Throws if io_uring is refused, or is older than Linux 5.19 and so rejects the flags.
-  explicit uring_reactor(unsigned entries) {
+  [[gnu::cold]] explicit uring_reactor(unsigned entries) {
     for (;; entries /= 2) {
       io_uring_params params{};
       params.flags = IORING_SETUP_SUBMIT_ALL | IORING_SETUP_COOP_TASKRUN |
@@ -84,7 +84,7 @@ class uring_reactor final : public reactor {
     notified_ = false;
   }
 
-  void cancel_everything(g_list& woken) noexcept override {
+  [[gnu::cold]] void cancel_everything(g_list& woken) noexcept override {
     if (io_uring_sqe* const entry = io_uring_get_sqe(&ring_)) {
       io_uring_prep_cancel64(entry, 0, IORING_ASYNC_CANCEL_ANY);
       entry->user_data = ignored_tag;

@@ -107,7 +107,7 @@ class blocking_pool {
   }
 
   /// Ends the idle threads, and lets go of those in a call. False if there were any of those.
-  bool stop() noexcept {
+  [[gnu::cold]] bool stop() noexcept {
     std::list<runner> ending;
     {
       const std::lock_guard guard(lock_);
@@ -133,7 +133,7 @@ class blocking_pool {
     blocking_job* job = nullptr;  ///< Null exactly while it is in `idle_`.
   };
 
-  bool start_runner(blocking_job& job) noexcept {
+  [[gnu::cold]] bool start_runner(blocking_job& job) noexcept {
     std::list<runner> fresh;
     try {
       fresh.emplace_back().job = &job;

@@ -19,7 +19,7 @@ namespace goro::detail {
 /// From any thread, a goroutine's included, outside the runtime.
 class halt {
  public:
-  explicit halt(scheduler& host) : host_(host), turn_(host.halt_lock) {
+  [[gnu::noinline]] explicit halt(scheduler& host) : host_(host), turn_(host.halt_lock) {
     host_.halted.store(true);
     heavy_barrier();
     for (const auto& p : host_.processors()) {

@@ -39,7 +39,7 @@ inline processor* seize(machine& m) noexcept {
 class monitor {
  public:
   /// The body of its thread. Returns when the runtime has stopped.
-  static void main(scheduler& host) noexcept {
+  [[gnu::cold]] static void main(scheduler& host) noexcept {
     set_up_thread("goro-monitor");
     ask_for_prompt_wake_ups();
     const runtime_section section;
@@ -62,7 +62,7 @@ class monitor {
 
   explicit monitor(scheduler& host) noexcept : host_(host) {}
 
-  void look_around() noexcept {
+  [[gnu::cold]] void look_around() noexcept {
     time_ = now();
     next_look_ = never;
     helpless_ = host_.halted.load(relaxed);  // The halter may need a lock that a paused M holds.
@@ -94,7 +94,7 @@ class monitor {
     next_look_ = std::min(next_look_, std::max(when, time_ + shortest_tick));
   }
 
-  void inspect(processor& p) noexcept {
+  [[gnu::cold]] void inspect(processor& p) noexcept {
     const nanos began = p.checked_at, due = p.timers.earliest();
     active_at_ = std::max(active_at_, began);
     machine* const m = p.holder.load(acquire);
@@ -131,7 +131,8 @@ class monitor {
     if (others_wait(p)) hand_off(m, true, held > longest_overrun);
   }
 
-  void judge_newcomer(const processor& p, machine& m, nanos held, nanos computed) noexcept {
+  [[gnu::cold]] void judge_newcomer(const processor& p, machine& m, nanos held,
+                                    nanos computed) noexcept {
     // Time spent waiting for a CPU is not the goroutine's doing.
     const nanos left = std::max(host_.slice - held, host_.slice / 4 - computed);
     if (left > 0) return look_again_at(time_ + left);
@@ -153,7 +154,7 @@ class monitor {
 
   /// With no thread to be had, a paused M will do if the case is `pressing`: it may hold the lock
   /// that `m` waits for, and its thread is free once its goroutine awaits.
-  bool hand_off(machine& m, bool computing, bool pressing) noexcept {
+  [[gnu::cold]] bool hand_off(machine& m, bool computing, bool pressing) noexcept {
     const std::lock_guard guard(host_.hand_off_lock);
     machine* const spare = find_spare(host_);
     machine* const successor = spare || !pressing ? spare : host_.paused.take_oldest();
@@ -181,7 +182,7 @@ class monitor {
   }
 
   /// Ends the spare Ms that have waited too long. Gives the time at which the next will have.
-  nanos retire_spares() noexcept {
+  [[gnu::cold]] nanos retire_spares() noexcept {
     nanos next = never;
     const auto expired = [&](const machine& m) {
       const nanos end = m.spare_since + spare_thread_lifetime;

@@ -44,7 +44,7 @@ class preemption {
   static void* tag() noexcept { return &shared_; }
 
   /// Installs the handler, which stays, and passes on every signal that is not goro's.
-  static void install(int signal) {
+  [[gnu::cold]] static void install(int signal) {
     const std::lock_guard guard(installing_);
     if (!std::exchange(shared_.surveyed, true)) dl_iterate_phdr(note_library, nullptr);
 
@@ -100,7 +100,7 @@ class preemption {
     std::size_t library_count;
   };
 
-  static int note_library(dl_phdr_info* library, std::size_t, void*) noexcept {
+  [[gnu::cold]] static int note_library(dl_phdr_info* library, std::size_t, void*) noexcept {
     const std::string_view path = library->dlpi_name;
     const std::string_view name = path.substr(path.rfind('/') + 1);
     constexpr std::array system = {"libc.", "libstdc++.",  "libc++",      "libgcc_s.",
@@ -154,7 +154,7 @@ class preemption {
 
   /// A handler that replaced this one may chain back to it, and then means the one before. The
   /// visits are counted in a field that Linux leaves at zero.
-  static void pass_on(int signal, siginfo_t* info, void* context) noexcept {
+  [[gnu::cold]] static void pass_on(int signal, siginfo_t* info, void* context) noexcept {
     const replaced* next = shared_.earlier[static_cast<std::size_t>(signal)].load();
     for (int visits = info->si_errno++; next && visits > 0; --visits) next = next->older;
     if (!next || !is_handler(next->action)) return;
@@ -166,7 +166,7 @@ class preemption {
     }
   }
 
-  static void pause(thread_state& thread, machine& m, scheduler& host) noexcept {
+  [[gnu::cold]] static void pause(thread_state& thread, machine& m, scheduler& host) noexcept {
     const runtime_section section(thread);
     goroutine* const g = thread.living();
     {
@@ -190,7 +190,7 @@ class preemption {
     hold(thread, *p, lease_state::nudged);
   }
 
-  static processor* wait_for_turn(machine& m, scheduler& host) noexcept {
+  [[gnu::cold]] static processor* wait_for_turn(machine& m, scheduler& host) noexcept {
     while (!m.bell.wait(now() + 2 * patience)) {
       const nanos able_at = host.monitor_able_at;
       if (now() - able_at > patience && host.paused.withdraw(m)) {

@@ -34,7 +34,7 @@ class recorder {
   [[nodiscard]] bool is_on() const noexcept { return on_.load(relaxed); }
 
   /// False if there is a trace already. `room` is not touched before it is needed.
-  bool open(void* room, std::size_t pages) noexcept {
+  [[gnu::cold]] bool open(void* room, std::size_t pages) noexcept {
     {
       const spin_guard guard(lock_);
       if (room_) return false;
@@ -69,7 +69,7 @@ class recorder {
     trace_page* page = nullptr;
   };
 
-  void switch_lanes(bool open) noexcept {
+  [[gnu::cold]] void switch_lanes(bool open) noexcept {
     on_.store(open, relaxed);
     for (lane& each : lanes_) {
       const spin_guard guard(each.lock);
@@ -78,7 +78,7 @@ class recorder {
     }
   }
 
-  [[gnu::noinline]] trace_page* swap_page(trace_page* filled) noexcept {
+  [[gnu::noinline, gnu::cold]] trace_page* swap_page(trace_page* filled) noexcept {
     const spin_guard guard(lock_);
     if (filled) full_.push_back(*filled);
     const bool fresh = begun_ < capacity_;

@@ -34,7 +34,7 @@ class idle_watch {
 GORO_SHARED inline constinit atomic<std::uint32_t> the_runtime_count{0};
 
 struct scheduler : g_owner, std::enable_shared_from_this<scheduler> {
-  explicit scheduler(options chosen)
+  [[gnu::cold]] explicit scheduler(options chosen)
       : settings(std::move(chosen)),
         max_stack_granules(static_cast<std::uint32_t>(
             std::min<std::size_t>(settings.max_stack / block_granule, UINT32_MAX / 2))),

@@ -14,7 +14,7 @@ namespace goro::detail {
 
 /// Drains a stopped runtime's reactor, as its P's holder. Goroutines of other runtimes may have
 /// been waiting behind its requests.
-inline void close_processor(processor& p) noexcept {
+[[gnu::cold]] inline void close_processor(processor& p) noexcept {
   waking woken;
   p.io->close(woken);
   p.closed.store(true, release);
@@ -74,7 +74,7 @@ class worker {
     }
   }
 
-  bool become_spare(machine& m) noexcept {
+  [[gnu::cold]] bool become_spare(machine& m) noexcept {
     const std::lock_guard guard(host_.hand_off_lock);
     if (m.abandoned) return false;
     m.displaced.store(false);
@@ -100,7 +100,7 @@ class worker {
   }
 
   /// With no budget, a goroutine comes back here before each of its waits.
-  [[gnu::noinline]] void condemn(goroutine& g) noexcept {
+  [[gnu::noinline, gnu::cold]] void condemn(goroutine& g) noexcept {
     thread_.budget = 0;
     if (!g.scope) g.scope = &host_.ended_scope;
     waking woken(thread_);
@@ -376,7 +376,7 @@ class worker {
 
 /// A new spare M that is in no queue, or null if no thread can be had. The caller holds
 /// `hand_off_lock`, and must give the M a P or end it.
-inline machine* start_machine(scheduler& host) noexcept {
+[[gnu::cold]] inline machine* start_machine(scheduler& host) noexcept {
   try {
     machine& m = host.machines.emplace_back();
     m.place = std::prev(host.machines.end());
