@@ -85,7 +85,7 @@ class descriptor : public pool::allocated, public counted {
 
   class lane : io_request {
    public:
-    lane(descriptor& owner, io_kind readiness) noexcept : readiness_(readiness), owner_(owner) {
+    explicit lane(descriptor& owner) noexcept : owner_(owner) {
       complete = [](io_request& self, int result, reactor& from, g_list& woken) noexcept {
         static_cast<lane&>(self).owner_.on_completion(static_cast<lane&>(self), result, from,
                                                       woken);
@@ -165,7 +165,7 @@ class descriptor : public pool::allocated, public counted {
         }
       }
       if (!active_ && pollers_.empty()) return true;
-      kind = readiness_;
+      kind = this == &owner_.in ? io_kind::poll_in : io_kind::poll_out;
       if (active_) aim_at(*active_);
       carrier_ = &io;
       io.submit(*this);
@@ -240,7 +240,6 @@ class descriptor : public pool::allocated, public counted {
       recall();
     }
 
-    const io_kind readiness_;
     bool recalled_ = false;
     bool faulted_ = false;
     std::uint8_t tries_to_skip_ = 0;
@@ -292,7 +291,7 @@ class descriptor : public pool::allocated, public counted {
   hint<bool> discards_input;  ///< Closing TCP with input unread would drop its unsent output.
   hint<nanos> idle_timeout = never;
   hint<nanos> accept_after;  ///< Set when an accept finds the process out of descriptors.
-  lane in{*this, io_kind::poll_in}, out{*this, io_kind::poll_out};
+  lane in{*this}, out{*this};
 
  private:
   [[nodiscard]] bool quiet() const noexcept { return !in.carrier_ && !out.carrier_; }

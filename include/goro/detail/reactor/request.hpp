@@ -48,11 +48,11 @@ struct io_request : list_node {
   std::uint32_t size = 0;
   int fd = -1;
   io_kind kind = io_kind::receive;
-  bool pending = false;     ///< It is submitted, and has yet to reach the kernel.
-  bool wait_first = false;  ///< The last try gave -EAGAIN.
-  bool dry = false;         ///< The last plain try found nothing, so this may not either.
-  bool tcp = false;         ///< A short read means that the socket is drained.
-  bool duplicate = false;   ///< Closing `fd` will not close the file, so it may leave no trace.
+  bool pending = false;        ///< It is submitted, and has yet to reach the kernel.
+  bool wait_first = false;     ///< The last try gave -EAGAIN.
+  bool dry = false;            ///< The last plain try found nothing, so this may not either.
+  bool tcp : 1 = false;        ///< A short read means that the socket is drained.
+  bool duplicate : 1 = false;  ///< Closing `fd` will not close the file, so it may leave no trace.
 
   [[nodiscard]] bool inbound() const noexcept { return kind <= io_kind::poll_in; }
   [[nodiscard]] short poll_events() const noexcept { return inbound() ? POLLIN : POLLOUT; }

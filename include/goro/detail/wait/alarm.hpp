@@ -5,21 +5,28 @@
 
 namespace goro::detail {
 
+/// Contends for a goroutine that waits in several places, to have it poll them again.
+inline void wake_to_retry(goroutine& g, g_list& woken) noexcept {
+  waiter one_more;
+  one_more.g = &g;
+  wake(one_more, outcome::retry, woken);
+}
+
 /// One more place in which a goroutine waits. It fires by asking for a retry.
 class wait_alarm : timer_node {
  public:
   void arm(processor& p, goroutine& g, nanos deadline) noexcept {
     fire = [](timer_node& self, g_list& woken) noexcept {
-      wake(static_cast<wait_alarm&>(self).sleeper_, outcome::retry, woken);
+      wake_to_retry(*static_cast<wait_alarm&>(self).sleeper_, woken);
     };
-    sleeper_.g = &g;
+    sleeper_ = &g;
     p.timers.arm(*this, deadline);
   }
 
   void disarm() noexcept { timer_queue::disarm(*this); }
 
  private:
-  waiter sleeper_;
+  goroutine* sleeper_ = nullptr;
 };
 
 /// Times a source out at its deadline, for as long as it lives. The runtime must outlive it.

@@ -96,9 +96,7 @@ class basic_awaiter : protected continuation {
   }
 
   static void rouse_shared(continuation&, goroutine& g, g_list& woken) noexcept {
-    waiter one_more;
-    one_more.g = &g;
-    wake(one_more, outcome::retry, woken);
+    wake_to_retry(g, woken);
   }
 
   Derived& self() noexcept { return static_cast<Derived&>(*this); }
