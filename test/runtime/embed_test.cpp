@@ -426,3 +426,19 @@ TEST_CASE("an after_func that outlives its runtime frees its function, and is no
   CHECK(held.use_count() == 1);
   CHECK(rt.stats().goroutines == 0);
 }
+
+TEST_CASE("a shutdown abandons a goroutine whose channel or mutex has been destroyed") {
+  auto c = std::make_unique<goro::chan<int>>();
+  auto m = std::make_unique<goro::mutex>();
+  goro::runtime rt({.procs = 1});
+  rt.go([&]() -> goro::task<> { co_await c->recv(); });
+  rt.go([&]() -> goro::task<> { co_await goro::select(c->recv(), goro::sleep(1h)); });
+  rt.go([&]() -> goro::task<> {
+    const auto first = co_await m->lock();
+    const auto second = co_await m->lock();
+  });
+  while (rt.stats().waiting < 3) std::this_thread::yield();
+  c.reset();
+  m.reset();
+  CHECK(rt.shutdown(20ms) == 3);
+}

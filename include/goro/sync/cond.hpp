@@ -11,6 +11,7 @@ class cond {
   cond() = default;
   cond(const cond&) = delete;
   cond& operator=(const cond&) = delete;
+  ~cond() { waiters_.orphan_all(); }
 
   /// Unlocks `guard`, waits to be notified, and locks it again. A cancelled wait also locks it
   /// again before it throws, and has used up no notification.

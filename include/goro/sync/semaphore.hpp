@@ -72,6 +72,7 @@ class semaphore {
   }
   semaphore(const semaphore&) = delete;
   semaphore& operator=(const semaphore&) = delete;
+  ~semaphore() { waiters_.orphan_all(); }
 
   /// Waits for `count` permits. A cancelled wait has taken none.
   acquire_case acquire(std::int64_t count = 1) { return {*this, count}; }

@@ -11,6 +11,9 @@ namespace detail {
 
 struct timer_state : pool::allocated, counted {
   explicit timer_state(nanos first) noexcept : due(first) {}
+  timer_state(const timer_state&) = delete;
+  timer_state& operator=(const timer_state&) = delete;
+  ~timer_state() { waiters.orphan_all(); }
 
   /// True if a tick was still to be received.
   bool set(nanos first, nanos every) noexcept {

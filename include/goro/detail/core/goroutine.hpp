@@ -155,8 +155,8 @@ GORO_SHARED inline thread_local std::exception_ptr the_exception_in_transit;
 
 /// Throws another goroutine's exception in the running task, if there is one.
 [[noreturn, gnu::cold, gnu::noinline]] inline void rethrow_here(const std::exception_ptr& error) {
-  const thread_state& thread = this_thread();
-  rethrow_in(thread.current && thread.next != step::finish ? thread.current->top : nullptr, error);
+  const goroutine* const g = this_thread().living();
+  rethrow_in(g ? g->top : nullptr, error);
 }
 
 }  // namespace goro::detail

@@ -45,7 +45,7 @@ struct waiter : list_node {
   detail::outcome outcome = outcome::pending;
   bool exclusive = false;
 
-  // For a dump.
+  // For a dump or a shutdown.
   /// Its object was destroyed while it waited. Padding here would split one store into three.
   std::uint16_t orphaned = 0;
   std::uint32_t handle = 0;  ///< The low half of the address of the handle that it waits through.
@@ -107,7 +107,7 @@ class wait_queue : public list<waiter> {
     while (wake_one(how, woken)) {}
   }
 
-  /// For the destructor of an object that a dump would otherwise go on to read.
+  /// For the destructor of an object that a dump or a shutdown would otherwise go on to use.
   void orphan_all() noexcept {
     for (waiter* at = front(); at; at = after(*at)) at->orphaned = 1;
   }

@@ -95,7 +95,12 @@ class basic_awaiter : protected continuation {
     attempt_later(rest);
   }
 
-  static void rouse_shared(continuation&, goroutine& g, g_list& woken) noexcept {
+  /// A goroutine cannot leave the queue of an object that has been destroyed, so it is left there.
+  static void rouse_shared(continuation& rest, goroutine& g, g_list& woken) noexcept {
+    bool orphaned = false;
+    static_cast<basic_awaiter&>(rest).self().cases().each(
+        [&](const auto& op, std::size_t) { orphaned = orphaned || op.orphaned != 0; });
+    if (orphaned) return;
     wake_to_retry(g, woken);
   }
 
@@ -177,8 +182,9 @@ class operation_awaiter : public basic_awaiter<operation_awaiter<Op>, Op::timed>
 
   static void rouse(continuation& rest, goroutine&, g_list& woken) noexcept {
     Op& op = static_cast<operation_awaiter&>(rest).op_;
+    if (Op::is_join || op.orphaned != 0) return;
     const operation_guard guard(op.lock());
-    if (Op::is_join || op.outcome != outcome::pending) return;
+    if (op.outcome != outcome::pending) return;
     op.delist(woken);
     op.g->pending = &kind_of<base::attempt_later>;
     woken.push(*op.g);
