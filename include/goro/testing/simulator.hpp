@@ -231,7 +231,8 @@ class simulator final : referee {
 
   thread_state& thread_ = plain_thread();
   scheduler* const outer_ = thread_.sched;  ///< A `blocking` call's thread has one.
-  std::unique_ptr<grave> remains_{new grave{std::make_shared<scheduler>(options{.procs = 1})}};
+  std::unique_ptr<grave> remains_ =
+      std::make_unique<grave>(std::make_shared<scheduler>(options{.procs = 1}));
   scheduler& host_ = *remains_->host;
   processor* p_ = nullptr;
   virtual_clock clock_;
