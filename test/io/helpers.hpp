@@ -58,10 +58,15 @@ inline std::string pattern(std::size_t size) {
   return text;
 }
 
+/// Not those of files in /proc, since the monitor opens one now and then for a moment.
 inline int open_descriptors() {
   int count = 0;
   DIR* const listing = opendir("/proc/self/fd");
-  while (readdir(listing)) ++count;  // NOLINT(concurrency-mt-unsafe): the stream is its own
+  while (const dirent* const entry = readdir(listing)) {  // NOLINT(concurrency-mt-unsafe)
+    std::array<char, 6> start{};
+    const bool open = readlinkat(dirfd(listing), entry->d_name, start.data(), start.size()) > 0;
+    if (open && std::string_view(start.data(), start.size()) != "/proc/") ++count;
+  }
   closedir(listing);
   return count;
 }

@@ -1,10 +1,7 @@
 // Every kind of wait, as an entry in the race that contest.hpp runs.
-#include "contest.hpp"
-
-#include <sys/socket.h>
+#include "../io/contestants.hpp"
 
 #include <array>
-#include <cstring>
 #include <set>
 
 using namespace std::chrono_literals;
@@ -237,137 +234,37 @@ struct calling_once : kind {
   int runs = 0;
 };
 
-struct listening : kind {
-  static constexpr int rounds = 48;
-  task<goro::result<goro::net::tcp_stream>> dial() const {
-    return goro::shield(goro::net::dial(address));
-  }
-
-  goro::net::tcp_listener listener = goro::net::listen("127.0.0.1:0").value();
-  goro::net::address address = listener.local_address();
-};
-
-struct accepting : listening {
-  auto wait(int) const { return listener.accept(); }
-  void ended(int waiter, const goro::result<goro::net::tcp_stream>& outcome) {
-    if (outcome) served.at(waiter) = *outcome;
+/// Each waiter has a promise of its own, and one that gives up must leave its value there.
+struct awaiting_a_promise : kind {
+  auto wait(int waiter) const { return promises.at(waiter).wait(); }
+  void ended(int waiter, const goro::result<box>& outcome) {
+    if (outcome) arrived.mark(**outcome);
+    left.at(waiter) = !outcome;
   }
   task<> supply() {
-    const auto client = co_await dial();
-    if (client) clients.at(supplies++) = *client;
+    if (is_first_supply()) fulfil();
+    co_return;
   }
-  void close() const { listener.close(); }
-
-  /// Every client is either greeted or dropped. One whose descriptor leaked would be neither.
-  task<> audit(int succeeded) {
-    close();
-    for (const auto& stream : served) {
-      if (stream) (co_await stream->write("!")).value();
+  void fulfil() {
+    for (int i = 0; i < waiters; ++i) {
+      promises.at(i).set_value(std::make_unique<int>(i));
     }
-    std::array<char, 1> greeting{};
-    for (int i = 0; i < supplies; ++i) {
-      // The kernel may drop a handshake that meets the close, and says so only when written to.
-      (void)co_await clients.at(i)->write("?");
-      if (co_await clients.at(i)->read(greeting)) ++effects;
+  }
+  void close() {
+    for (int i = 0; i < waiters; ++i) {
+      if (promises.at(i).set_error(goro::errc::closed)) arrived.mark(i);
     }
-    EXPECT_EQ(effects, succeeded);
-  }
-
-  std::array<std::optional<goro::net::tcp_stream>, waiters> served, clients;
-};
-
-struct connected : listening {
-  task<> open() {
-    far = (co_await dial()).value();
-    near = (co_await listener.accept()).value();
-  }
-  void close() const { near->close(); }
-
-  std::optional<goro::net::tcp_stream> near, far;
-};
-
-struct polling : connected {
-  auto wait(int) const { return near->readable(); }
-  void ended(int, const goro::result<>& outcome) { effects += outcome && supplies > 0; }
-  task<> supply() {
-    ++supplies;
-    (void)co_await far->write("!");
-  }
-};
-
-struct reading : connected {
-  task<> open() {
-    co_await connected::open();
-    spare = dup(near->native_handle());  // Through which the audit reads what is left.
-  }
-  auto wait(int waiter) { return near->read(std::span(&buffers.at(waiter), 1)); }
-  void ended(int waiter, const goro::result<std::size_t>& outcome) {
-    if (outcome) balance -= buffers.at(waiter);
-    buffers.at(waiter) = 0;  // A late write by the kernel would show.
-  }
-  task<> supply() {
-    const std::array byte{static_cast<char>(1 << supplies++)};
-    if (co_await far->write(byte)) balance += byte[0];
   }
   task<> audit(int) {
-    far->close();
-    for (char byte = 0;;) {
-      const ssize_t count = recv(spare, &byte, 1, MSG_DONTWAIT);
-      if (count == 0 || (count < 0 && errno != EAGAIN)) break;
-      if (count == 1) balance -= byte;
-      co_await goro::yield();
+    for (int i = 0; i < waiters; ++i) {
+      if (left.at(i)) ended(i, co_await promises.at(i));
     }
-    ::close(spare);
-    EXPECT_EQ(balance, 0);
-    EXPECT_EQ(std::ranges::count(buffers, 0), waiters);
+    EXPECT_EQ(arrived.lost_or_doubled(), 0);
   }
 
-  int spare = -1;
-  std::array<char, waiters> buffers{};
-  std::atomic<int> balance = 0;
-};
-
-/// Each waiter writes its own letter, more times than the kernel will buffer.
-struct writing : connected {
-  static constexpr int rounds = 24;
-
-  task<> open() {
-    co_await connected::open();
-    const int small = 65'536;
-    setsockopt(near->native_handle(), SOL_SOCKET, SO_SNDBUF, &small, sizeof small);
-  }
-  auto wait(int waiter) const {
-    static const std::array<std::string, waiters> texts{
-        std::string(400'000, 'a'), std::string(400'000, 'b'), std::string(400'000, 'c')};
-    return near->write(texts.at(waiter));
-  }
-  void ended(int waiter, const goro::io_result& outcome) {
-    EXPECT_EQ(outcome.has_value(), outcome.count() == 400'000);
-    reported.at(waiter) = outcome.count();
-  }
-  task<> supply() {
-    if (is_first_supply()) co_await drain();
-  }
-  task<> audit(int) {
-    close();
-    co_await drain();
-    EXPECT(arrived == reported);
-  }
-  task<> drain() {
-    std::string chunk(65'536, '\0');
-    while (const auto count = co_await far->read(chunk)) {
-      chunk[*count] = '\0';
-      for (const char* at = chunk.data(); *at != '\0';) {
-        const std::size_t run = std::strspn(at, std::string(1, *at).c_str());
-        EXPECT(std::exchange(last, *at) == *at || arrived.at(*at - 'a') == 0);  // No interleaving.
-        arrived.at(*at - 'a') += run;
-        at += run;
-      }
-    }
-  }
-
-  std::array<std::size_t, waiters> reported{}, arrived{};
-  char last = 0;
+  std::array<goro::promise<box>, waiters> promises;
+  std::array<bool, waiters> left{};
+  test::ledger arrived{waiters};
 };
 
 }  // namespace kinds
@@ -392,8 +289,31 @@ TEST_CASE("no wait loses a value, byte or permit to cancel, deadline or close") 
   race<acquiring>("semaphore");
   race<awaiting_a_cond>("cond");
   race<calling_once>("once");
+  race<awaiting_a_promise>("promise");
+}
+
+TEST_CASE("no I/O loses a byte, datagram, client or signal to cancel, deadline or close") {
+  using namespace io_kinds;
   race<accepting>("accept");
-  race<polling>("readable");
-  race<reading>("read");
-  race<writing>("write");
+  race<dialing>("dial");
+  race<resolving>("resolve");
+  race<awaiting_a_signal>("signal");
+  race<reading<tcp_link>>("TCP read");
+  race<writing<tcp_link>>("TCP write");
+  race<polling<tcp_link>>("TCP readable");
+  race<reading<unix_link>>("Unix read");
+  race<writing<unix_link>>("Unix write");
+  race<reading<udp_link>>("UDP receive");
+  race<sending_datagrams>("UDP send");
+  race<reading<pipe_link>>("pipe read");
+  race<writing<pipe_link>>("pipe write");
+  race<awaiting_room>("pipe writable");
+  race<polling_a_foreign_pipe>("another library's descriptor");
+  race<reading<fifo_link>>("FIFO read");
+  race<writing<fifo_link>>("FIFO write");
+  race<reading_a_file>("file read");
+  race<writing_a_file>("file write");
+  race<reading<memory_link>>("memory_stream read");
+  race<writing<memory_link>>("memory_stream write");
+  race<polling<memory_link>>("memory_stream readable");
 }

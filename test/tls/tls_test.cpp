@@ -1,3 +1,4 @@
+#include "../io/contestants.hpp"
 #include "fixtures.hpp"
 
 using namespace test::secure;
@@ -355,4 +356,31 @@ TEST_CASE("a TLS server's session ticket comes with its first data") {
     EXPECT_EQ(co_await read_to_eof(*pair.client), "hello");
     EXPECT(SSL_SESSION_has_ticket(SSL_get0_session(pair.client->native_handle())));
   });
+}
+
+// Named, since GCC warns of a frame that holds a type from an unnamed namespace.
+namespace tls_kinds {
+
+struct tls_link : io_kinds::link<tls::stream<goro::memory_stream>> {
+  static constexpr int rounds = 24;
+  static constexpr std::size_t more_than_it_holds = 100'000;
+  static constexpr bool counts_only_what_is_sent = false;
+
+  goro::task<> open() {
+    static const test::trusting_pair configs;
+    const auto ends = goro::memory_stream_pair(16'384);
+    auto accepting = tls::server(ends.first, configs.server);
+    auto connecting = tls::client(ends.second, "localhost", configs.client);
+    const auto both = co_await goro::all(std::move(accepting), std::move(connecting));
+    writer = std::get<0>(both).value();
+    reader = std::get<1>(both).value();
+  }
+  goro::task<> finish() const { (void)co_await writer->shutdown_write(); }
+};
+
+}  // namespace tls_kinds
+
+TEST_CASE("no TLS read or write loses a byte to cancel, deadline or close") {
+  test::race<io_kinds::reading<tls_kinds::tls_link>>("read");
+  test::race<io_kinds::writing<tls_kinds::tls_link>>("write");
 }
