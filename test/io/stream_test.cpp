@@ -127,6 +127,27 @@ TEST_CASE("copy gives the error of either side, with the count so far") {
   });
 }
 
+TEST_CASE("an I/O error is the call's own, whatever errno is on the threads that it passes") {
+  test::run({.procs = 4}, []() -> task<> {
+    const auto mover = []() -> task<> {
+      for (int moves = 0; moves < 5;) {
+        const auto ends = goro::pipe().value();
+        ends.reader.close();
+        const pid_t before = gettid();
+        std::this_thread::sleep_for(200us);  // Loses the P, and so the thread.
+        errno = EDOM;
+        const goro::io_result wrote = co_await ends.writer.write("x");
+        errno = ERANGE;
+        EXPECT(wrote.error() == std::errc::broken_pipe);
+        if (gettid() != before) ++moves;
+      }
+    };
+    goro::wait_group movers;
+    for (int count = 0; count < 8; ++count) movers.go(mover);
+    co_await movers.wait();
+  });
+}
+
 TEST_CASE("a signal reaches every set that names it, whichever thread gets it") {
   test::run_on_1_2_16([]() -> task<> {
     const goro::signal_set both(SIGUSR1, SIGUSR2), second(SIGUSR2);

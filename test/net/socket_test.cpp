@@ -119,6 +119,7 @@ TEST_CASE("an address is read and written as in Go") {
     CHECK(fmt::format("{}", net::address::parse(text).value()) == text);
   }
   CHECK(net::address::parse("[::ffff:127.0.0.1]:1")->to_string() == "127.0.0.1:1");
+  CHECK(!net::address::from_numbers(std::string_view("127.0.0.1\0x", 11), 80));
 }
 
 TEST_CASE("a malformed address gives an error that names the bad part") {
@@ -135,6 +136,7 @@ TEST_CASE("a malformed address gives an error that names the bad part") {
         {"::1:80", invalid_host},
         {"127.0.0.256:80", invalid_host},
         {"[::x]:80", invalid_host},
+        {"[::%]:80", invalid_host},
         {"http://a:80", invalid_host},
         {"a b:80", invalid_host}};
     for (const auto& entry : cases) {

@@ -127,6 +127,33 @@ TEST_CASE("many threads start goroutines in one runtime, and each runs once") {
   CHECK(sum == 4L * each * (each + 1) / 2);
 }
 
+TEST_CASE("eight threads that block on tiny goroutines in turn are each woken every time") {
+  const test::watchdog guard;
+  goro::runtime rt({.procs = 2});
+  std::array<std::jthread, 8> threads;
+  for (std::jthread& thread : threads) {
+    thread = std::jthread([&] {
+      for (int n = 0; n < test::scaled(2000); ++n) EXPECT_EQ(rt.block_on(twice, n), 2 * n);
+    });
+  }
+}
+
+TEST_CASE("a read outlives the plain thread that started it") {
+  goro::runtime rt({.procs = 1});
+  const auto ends = goro::pipe().value();
+  std::array<char, 4> buffer{};
+  const auto read = [&]() -> goro::task<std::size_t> {
+    co_return (co_await ends.reader.read(buffer)).value();
+  };
+  std::optional<goro::join_handle<std::size_t>> reading;
+  std::thread([&] {
+    reading = rt.spawn(read);
+    rt.block_on([]() -> goro::task<> { co_await goro::sleep(5ms); });
+  }).join();
+  REQUIRE(write(ends.writer.native_handle(), "abc", 3) == 3);
+  CHECK(reading->blocking_get() == 3);
+}
+
 TEST_CASE("on_done is called once with the outcome, whether it comes before or after the end") {
   const test::watchdog guard;
   constexpr int count = test::scaled(5000);
@@ -380,9 +407,10 @@ TEST_CASE("a goroutine that forks and then awaits in the child aborts with a mes
   CHECK(child.printed("fatal: used in a child that was forked"));
 }
 
-TEST_CASE("a child that is forked between runtimes can start its own") {
+TEST_CASE("a child that is forked before or between runtimes can start its own") {
   const auto child = test::run_in_child([] {
     if (test::sanitized) return;  // TSan refuses threads after a fork that had several.
+    EXPECT_EQ(status_of_fork([] { return goro::run(twice, 3) == 6; }), 0);
     EXPECT_EQ(goro::run(twice, 1), 2);
     EXPECT_EQ(status_of_fork([] { return goro::runtime().block_on(twice, 2) == 4; }), 0);
   });

@@ -230,6 +230,10 @@ TEST_CASE("a cgroup quota is rounded up, and the tightest on the path wins") {
   CHECK(version_1_quota("-1\n") == unlimited);
   CHECK(version_1_quota("250000\n") == 3);
   CHECK(version_1_quota("800000\n", "200000\n") == 2);
+
+  CHECK(quota_in({{"/proc/self/cgroup", "0::/ends in a blank \n"},
+                  {"/proc/self/mountinfo", "30 1 0:26 / /cg rw - cgroup2 cgroup2 rw\n"},
+                  {"/cg/ends in a blank /cpu.max", "300000 100000\n"}}) == 3);
 }
 
 TEST_CASE("a malformed or missing cgroup file means no limit") {

@@ -41,6 +41,17 @@ task<std::vector<int>> drain(goro::recv_chan<int> in) {
   co_return got;
 }
 
+/// Takes a few microseconds between finding that it must wait and suspending.
+template <class Operation>
+struct hesitant : Operation {
+  hesitant(Operation plain, int turn) : Operation(std::move(plain)), delay(turn % 8 * 500ns) {}
+  void enlist() noexcept {
+    for (const auto end = goro::clock::now() + delay; goro::clock::now() < end;) {}
+    Operation::enlist();
+  }
+  std::chrono::nanoseconds delay;
+};
+
 chan<int> make_channel(int capacity) {
   return capacity < 0 ? chan<int>(goro::unbounded) : chan<int>(capacity);
 }
@@ -55,6 +66,20 @@ TEST_CASE("values arrive in order at every capacity") {
       goro::go(send_numbers, c, static_cast<int>(sent.size()));
       const std::vector<int> got = co_await drain(c);
       EXPECT(got == sent);
+    }
+  });
+}
+
+TEST_CASE("no wake-up is lost between a failed check and the suspension") {
+  test::run({.procs = 2}, []() -> task<> {
+    for (const int capacity : {0, 1, 2}) {
+      const chan<int> c(capacity);
+      co_await test::in_parallel(2, [&](int side) -> task<> {
+        for (int i = 0; i < test::scaled(10'000); ++i) {
+          if (side == 0) co_await hesitant(c.send(i), i);
+          if (side == 1) EXPECT_EQ(co_await hesitant(c.recv(), i / 8), i);
+        }
+      });
     }
   });
 }

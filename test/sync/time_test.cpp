@@ -62,6 +62,25 @@ TEST_CASE("no sleep ends early, idle or loaded") {
   });
 }
 
+TEST_CASE("fifty staggered sleepers are never early on any backend, and do not spin") {
+  const auto backend = GENERATE(goro::backend::automatic, goro::backend::epoll);
+  test::run({.procs = 2, .backend = backend}, []() -> task<> {
+    constexpr int sleepers = 50, naps = 10;
+    const std::clock_t before = std::clock();
+    co_await test::in_parallel(sleepers, [](int i) -> task<> {
+      co_await goro::sleep(i * 400us);
+      for (int nap = 0; nap < naps; ++nap) {
+        const auto due = now() + (nap % 2 == 0 ? 50us : 40ms);
+        co_await goro::sleep_until(due);
+        EXPECT(now() >= due);
+      }
+    });
+    const auto used = (std::clock() - before) * 1us * (1'000'000 / CLOCKS_PER_SEC);
+    fmt::print("{} us of CPU for each sleep\n", used.count() / sleepers / naps);
+    if (!test::sanitized) EXPECT(used < 150ms);  // Of the 220 that it takes.
+  });
+}
+
 TEST_CASE("a short sleep is not rounded up to a millisecond on any backend") {
   for (const auto backend : {goro::backend::automatic, goro::backend::epoll}) {
     test::run({.procs = 1, .backend = backend}, []() -> task<> {
