@@ -350,3 +350,13 @@ TEST_CASE("a member function starts on an object, a pointer or a reference to on
     for (const auto& sum : sums) EXPECT_EQ(co_await sum, 42);
   });
 }
+
+TEST_CASE("threads that come and go fill each other's slabs") {
+  namespace pool = goro::detail::pool;
+  std::array<void*, 100> kept{};
+  for (void*& block : kept) std::thread([&] { block = pool::allocate(64); }).join();
+  std::set<const pool::slab*> slabs;
+  for (void* const block : kept) slabs.insert(&pool::slab::of(block));
+  CHECK(slabs.size() <= 16);
+  for (void* const block : kept) pool::deallocate(block, 64);
+}

@@ -75,12 +75,24 @@ struct alignas(cache_line) slab : list_node {
 
 struct alignas(cache_line) arena {
   spin_lock lock;
+  atomic<int> threads{0};  ///< Only a guide for `join_arena`.
   list<list_node> record_slabs;
   std::array<list<slab>, block_classes> open;
 };
 
 GORO_SHARED inline constinit std::array<arena, 64> the_arenas;
-GORO_SHARED inline constinit atomic<unsigned> the_next_arena{0};
+
+/// The first of those with the fewest threads. A new thread thus inherits the part-used slabs of
+/// one that has ended, where taking turns would in time leave some in every arena.
+inline unsigned join_arena() noexcept {
+  for (int fewest = 0;; ++fewest) {
+    for (unsigned index = 0; index < the_arenas.size(); ++index) {
+      atomic<int>& threads = the_arenas[index].threads;
+      int seen = threads.load(relaxed);
+      if (seen <= fewest && threads.compare_exchange_strong(seen, seen + 1, relaxed)) return index;
+    }
+  }
+}
 
 /// Sends up to `count` cached blocks home, locking once for each run from one slab.
 inline void drain(block_cache& cache, std::size_t size_class, int count) noexcept {
@@ -120,10 +132,11 @@ inline void drain_caches(thread_state& thread) noexcept {
       drain_caches(exiting);
       exiting.caches.fill({});
       exiting.caches_closed = true;
+      the_arenas[exiting.arena - 1].threads.fetch_sub(1, relaxed);
     }
   };
   static thread_local const closer at_exit;
-  thread.arena = 1 + the_next_arena.fetch_add(1, relaxed) % unsigned{the_arenas.size()};
+  thread.arena = 1 + join_arena();
   for (std::size_t size_class = 0; size_class < block_classes; ++size_class) {
     thread.caches[size_class].room = 2 * batch_of(size_class);
   }
