@@ -23,7 +23,7 @@ class delay_sampler {
     g.tag = goroutine::site_in(g.tag);
     const nanos delay = std::max<nanos>(now() - slot_for(g).exchange(0, relaxed), 0);
     const auto bucket = std::bit_width(static_cast<std::uint64_t>(delay / microsecond));
-    counts_[std::min<std::size_t>(bucket, buckets - 1)].fetch_add(1, relaxed);
+    counts_[std::min(static_cast<std::size_t>(bucket), buckets - 1)].fetch_add(1, relaxed);
   }
 
   [[nodiscard]] std::uint64_t count(std::size_t bucket) const noexcept {
