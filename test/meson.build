@@ -55,6 +55,7 @@ endif
 subdir('install')
 subdir('programs')
 subdir('sched')
+subdir('soak')
 
 catch2_dep = dependency(
   'catch2',
