@@ -12,6 +12,7 @@
 
 #include <goro/base/config.hpp>
 #include <goro/detail/core/bias.hpp>
+#include <goro/detail/core/reply_watch.hpp>
 
 #include <array>
 #include <cstdint>
@@ -37,6 +38,7 @@ enum class step : std::uint8_t {
   park,         ///< The G waits in one queue. Release `held_lock`, or else a biased lock.
   park_shared,  ///< The G waits in several places, and its claim word decides.
   reschedule,   ///< Let the scheduler look around; the G goes on unless its turn is over.
+  check_in,     ///< The same, for a G that has yet to run since it was picked. It goes on.
   yield,        ///< Put the G behind the others.
   exit,         ///< Destroy the G's frames.
   finish,       ///< The G has ended, and its record may be gone.
@@ -77,6 +79,7 @@ struct thread_state {
   std::uint64_t random_state = 0;
   std::size_t last_frame_size = 0;  ///< From a frame's allocation to its promise.
   bool exception_in_transit = false;
+  reply_watch replies;  ///< Between a plain thread and a P, on either side.
 
   bool caches_closed = false;
   bool caches_overflowed = false;

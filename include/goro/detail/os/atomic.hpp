@@ -99,6 +99,8 @@ class doorbell {
     if (state_.exchange(rung) == sleeping) syscall(SYS_futex, &state_, wake_private, 1);
   }
 
+  [[nodiscard]] bool is_rung() const noexcept { return state_.load(relaxed) == rung; }
+
   /// Takes the ring, or gives false at the deadline.
   bool wait(nanos deadline = never) noexcept {
     // Even `never` is passed on. A timed wait is not restarted after a signal, which lets a

@@ -2,8 +2,8 @@
 // idle_set.hpp says why no wake-up is lost.
 //
 // Stealing does not always pay. Goroutines that do little but talk to each other run faster on one
-// core than on two. A P that has lost a third of its time to other cores' locks turns patient for a
-// while: it naps between looks, and steals only from a P that is crowded, or stood still all nap.
+// core than on two. A P that has lost a third of its time to steals and other cores' locks turns
+// patient: it naps between looks, and steals only from a P that is crowded, or stood still all nap.
 #pragma once
 
 #include <goro/detail/sched/wake.hpp>
@@ -18,7 +18,8 @@ class searcher {
   /// Looks through the other Ps until it has a goroutine, `interrupted()` or its time is up.
   template <class Interrupted>
   goroutine* search(processor& p, Interrupted interrupted) noexcept {
-    review(now());
+    const nanos time = now();
+    review(time);
     if (!searching_) {
       // More searchers than half the working Ps, or than the CPUs left over, only get in the way.
       const idle_set::counts counts = host_.idle.glance();
@@ -27,9 +28,9 @@ class searcher {
       host_.idle.begin_search();
       searching_ = true;
     }
-    if (patient_) return steal_neglected(p);
+    if (time < patient_until_) return steal_neglected(p);
     const bool one_pass = napped_ || host_.idle.glance().working() >= host_.cpus;
-    for (const nanos give_up = now() + spin_time;;) {
+    for (const nanos give_up = time + spin_time;;) {
       if (goroutine* const g = steal(p)) return g;
       if (one_pass || host_.idle.glance().working() == 0 || interrupted() || now() > give_up) {
         return nullptr;
@@ -51,8 +52,11 @@ class searcher {
 
   /// Sleeps until there may be something to do. Goroutines that I/O woke are added to `woken`.
   void sleep(processor& p, g_list& woken) noexcept {
-    if (patient_ && searching_ && host_.idle.glance().working() > 0) return nap_patiently(p, woken);
     const nanos idle_since = now();
+    if (idle_since < patient_until_ && searching_ && host_.idle.glance().working() > 0) {
+      return nap_patiently(p, woken);
+    }
+    if (await_other_thread(p)) return;
     if (conversing_ && await_reply(p, idle_since, woken)) return;
     const bool quiet = napped_ && count_handovers() == handovers_seen_;
     const idle_set::duty duty = host_.idle.enter(p, std::exchange(searching_, false), !quiet);
@@ -72,13 +76,14 @@ class searcher {
     if (!work_in_sight) doze(p, deadline, woken);
 
     conversing_ = !woken.empty() && p.checked_at - idle_since < 2 * reply_time;
+    thread_.replies.note_wait(host_.global.empty() ? never : p.checked_at - idle_since);
     searching_ = host_.idle.leave(p);
     if (work_in_sight && !std::exchange(searching_, true)) host_.idle.begin_search();
     napped_ = duty == idle_set::duty::watch && !work_in_sight && now() >= deadline;
     wake_monitor();
   }
 
-  /// The sleep of a retired P, which nobody wakes for goroutines.
+  /// The sleep of a P that is retired or lent, which nobody wakes for goroutines.
   void sleep_retired(processor& p, g_list& woken) noexcept {
     stop_searching();
     host_.idle.count_asleep();
@@ -96,16 +101,16 @@ class searcher {
 
   static constexpr nanos review_period = 100 * microsecond, patience = 4 * millisecond;
   static constexpr nanos patient_nap = 150 * microsecond;  ///< Longer than a turn.
+  static constexpr nanos steal_cost = 600;  ///< For both cores to trade a queue and a goroutine.
   static constexpr std::uint32_t crowd = 16;
 
   /// Ends a stretch of work, and now and then judges whether the last few were worth it.
   void review(nanos time) noexcept {
     if (busy_since_ != never) busy_ += time - std::exchange(busy_since_, never);
-    if (busy_ >= review_period) {
+    if (std::max(busy_, 3 * thread_.friction) >= review_period) {
       const bool wasteful = 3 * std::exchange(thread_.friction, 0) > std::exchange(busy_, 0);
       patient_until_ = wasteful ? time + patience : 0;
     }
-    patient_ = time < patient_until_;
   }
 
   /// Waking a sleeping core takes several times as long as a local round trip. So a P whose last
@@ -119,6 +124,15 @@ class searcher {
       cpu_relax();
     }
     return !woken.empty();
+  }
+
+  /// The same for a plain thread that has just been answered. The P counts as a searcher, so that
+  /// the thread wakes no other.
+  bool await_other_thread(const processor& p) noexcept {
+    if (host_.idle.glance().awake() >= host_.cpus || !thread_.replies.is_due()) return false;
+    if (!std::exchange(searching_, true)) host_.idle.begin_search();
+    return thread_.replies.watch([&] { return !host_.global.empty(); },
+                                 [&] { return p.io->has_work() || p.timers.earliest() <= now(); });
   }
 
   /// It stays a searcher, so that the others wake nobody for work that it will look at.
@@ -183,6 +197,7 @@ class searcher {
       processor& victim = *all[(start + step) % all.size()];
       if (goroutine* const g = &victim == &p ? nullptr : take(victim)) {
         p.steals += 1;
+        thread_.friction += steal_cost;
         return g;
       }
     }
@@ -230,7 +245,6 @@ class searcher {
   std::uint32_t handovers_seen_ = 0;
 
   nanos busy_since_ = never, busy_ = 0, patient_until_ = 0;
-  bool patient_ = false;
   bool conversing_ = false;  ///< Its last sleep was brief, and I/O ended it.
   bool watched_ = false;     ///< A patient nap has passed since the other Ps were noted.
 };

@@ -22,6 +22,14 @@ struct thread_goroutine : stand_in {
           static_cast<thread_goroutine&>(self).bell.ring();
         }) {}
 
+  void wait() noexcept {
+    reply_watch& replies = this_thread().replies;
+    const nanos since = now();
+    if (replies.is_due()) replies.watch([&] { return bell.is_rung(); }, [] { return false; });
+    bell.wait();
+    replies.note_wait(now() - since);
+  }
+
   doorbell bell;
 };
 

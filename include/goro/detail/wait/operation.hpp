@@ -119,7 +119,7 @@ decltype(auto) wait_on_thread(Op&& op, const char* complaint_in_goroutine) {
       if (took_effect(op, woken)) break;
       enlist(op, self, true);
     }
-    self.bell.wait();
+    self.wait();
   } while (op.outcome == outcome::retry);
   if (op.outcome == outcome::threw) throw_outcome(op.outcome);
   return op.result();
