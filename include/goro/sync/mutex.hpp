@@ -100,19 +100,31 @@ class mutex {
   }
 
   GORO_FLATTEN void unlock() noexcept {
-    detail::waking woken;
-    const detail::operation_guard held(&lock_);
-    if (starving_ && hand_over(woken)) [[unlikely]]
-      return;
-    locked_ = 0;
-    if (!waiters_.empty() && !retrying_ && waiters_.wake_one(detail::outcome::retry, woken)) {
-      retrying_.begin(*woken.back());
+    const detail::runtime_section section;
+    detail::goroutine* next = nullptr;
+    {
+      const detail::operation_guard held(&lock_, section.thread());
+      locked_ = 0;
+      if (starving_ || (!waiters_.empty() && !retrying_)) [[unlikely]]
+        next = pass_on();
     }
+    if (next) detail::ready_alone(*next, section.thread());
   }
 
-  [[gnu::noinline]] bool hand_over(detail::g_list& woken) noexcept {
+  /// Gives the waiter that it has claimed, if any.
+  [[gnu::noinline]] detail::goroutine* pass_on() noexcept {
+    detail::g_list woken;
+    if (starving_) {
+      hand_over(woken);
+    } else if (waiters_.wake_one(detail::outcome::retry, woken)) {
+      retrying_.begin(*woken.front());
+    }
+    return woken.front();
+  }
+
+  void hand_over(detail::g_list& woken) noexcept {
     starving_ = false;
-    return waiters_.serve_one(woken, [this](detail::waiter& heir) noexcept {
+    waiters_.serve_one(woken, [this](detail::waiter& heir) noexcept {
       locked_ = locked_by(heir.g);
       starving_ = !waiters_.empty() && static_cast<lock_case&>(heir).is_starving();
     });

@@ -2,8 +2,8 @@
 // out and gets the lock from the last of the old, and its unlock lets in all the readers that wait.
 //
 // Handing the lock from writer to writer as well would keep every user of a busy one in a convoy.
-// So a writer's unlock tells the next to retry, and until it has, the running goroutines carry on.
-// A writer loses that race at most once.
+// So a writer's unlock tells the next to retry, whether or not it lets readers in, and until it
+// has, the running goroutines carry on. A writer loses that race at most once.
 #pragma once
 
 #include <goro/sync/lock_guard.hpp>
@@ -113,19 +113,23 @@ class rw_mutex {
   }
 
   GORO_FLATTEN void unlock(bool shared) noexcept {
-    detail::waking woken;
-    const detail::operation_guard held(&lock_);
+    detail::thread_state& thread = detail::this_thread();
+    detail::waking woken(thread);
+    const detail::operation_guard held(&lock_, thread);
     holders_ -= shared ? 1 : writer;
     holder_ = nullptr;
-    if (!readers_.empty() || !writers_.empty()) [[unlikely]]
+    if (!readers_.empty() || (!writers_.empty() && !retrying_)) [[unlikely]]
       pass_on(shared, woken);
   }
 
   [[gnu::noinline]] void pass_on(bool from_reader, detail::g_list& woken) noexcept {
     if (!from_reader) admit_readers(woken);
-    while (holders_ == 0 && !retrying_ && !writers_.empty()) {
-      auto& next = static_cast<lock_case<false>&>(*writers_.pop_front());
-      if (!from_reader && !next.has_lost()) {
+    while (!retrying_ && !writers_.empty()) {
+      auto& next = static_cast<lock_case<false>&>(*writers_.front());
+      const bool must_retry = !from_reader && !next.has_lost();
+      if (!must_retry && holders_ != 0) break;
+      writers_.erase(next);
+      if (must_retry) {
         if (detail::wake(next, detail::outcome::retry, woken)) retrying_.begin(*next.g);
       } else if (detail::wake(next, detail::outcome::done, woken)) {
         holders_ = writer;
