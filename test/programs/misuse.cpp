@@ -38,12 +38,17 @@ goro::task<bool> send_on_a_receiving_end() {
   const goro::chan<int> numbers(1);
   const goro::recv_chan<int> in = numbers;
 #ifdef SEND_ON_RECV_CHAN
-  // Refused: constraints not satisfied
+  // Refused: use a send_chan, or the chan itself
   co_await in.send(1);
 #else
   co_await numbers.send(1);
 #endif
+#ifdef RECV_ON_SEND_CHAN
+  // Refused: use a recv_chan, or the chan itself
+  const auto number = co_await goro::send_chan<int>(numbers).recv();
+#else
   const auto number = co_await in.recv();
+#endif
   co_return number == 1;
 }
 

@@ -21,6 +21,9 @@ namespace detail {
 
 enum class direction : std::uint8_t { send, receive, both };
 
+/// Compilers quote a constraint that fails, and so the advice in it.
+constexpr bool or_else(bool allowed, const char*) noexcept { return allowed; }
+
 template <class Element, direction Way>
 class channel_handle {
   using T = value_of<Element>;
@@ -48,7 +51,8 @@ class channel_handle {
   /// Waits until the value is received or buffered, and throws `closed_channel` if the channel is
   /// or gets closed. An rvalue is moved from only if it is sent, so it must outlive the wait.
   auto send(T&& value GORO_BORROWED) const
-    requires(sends && !cheap)
+    requires(or_else(sends, "a recv_chan cannot send: use a send_chan, or the chan itself") &&
+             !cheap)
   {
     refuse_if_at_risk<T>();
     return detail::send<T, false>(state_, value);
@@ -71,7 +75,8 @@ class channel_handle {
     return detail::send<T, false>(state_, named);
   }
   auto send() const
-    requires(sends && std::is_void_v<Element>)
+    requires(or_else(sends, "a recv_chan cannot send: use a send_chan, or the chan itself") &&
+             std::is_void_v<Element>)
   {
     return emplace();
   }
@@ -86,7 +91,7 @@ class channel_handle {
 
   /// Waits for a value. Gives an empty `std::optional` once the channel is closed and drained.
   recv_case<T> recv() const
-    requires receives
+    requires(or_else(receives, "a send_chan cannot receive: use a recv_chan, or the chan itself"))
   {
     return recv_case<T>(state_);
   }

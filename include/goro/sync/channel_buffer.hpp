@@ -11,6 +11,22 @@ namespace goro::detail {
 inline constexpr std::size_t no_bound = std::numeric_limits<std::size_t>::max();
 
 template <class T>
+inline constexpr bool moves_as_bytes =
+    std::is_trivially_copyable_v<T> && std::is_trivially_move_constructible_v<T>;
+
+template <class T>
+void move_into(void* place, T& value) {
+  if constexpr (moves_as_bytes<T>) {
+    std::size_t size = std::is_empty_v<T> ? 0 : sizeof(T);
+    // Knowing the size, GCC copies a large value inline, at half the speed of the C library.
+    if constexpr (sizeof(T) > 4 * cache_line) asm("" : "+r"(size));
+    std::memcpy(place, static_cast<const void*>(std::addressof(value)), size);
+  } else {
+    ::new (place) T(std::move(value));
+  }
+}
+
+template <class T>
 class channel_buffer {
  public:
   static constexpr std::size_t largest = (std::size_t{1} << 46) / sizeof(T);
@@ -40,7 +56,7 @@ class channel_buffer {
   void push(T&& value) {
     if (write_ == write_end_) [[unlikely]]
       advance_writer();
-    ::new (static_cast<void*>(write_)) T(std::move(value));
+    move_into(static_cast<void*>(write_), value);
     ++write_;
     size_ += 1;
   }

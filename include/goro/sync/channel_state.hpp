@@ -123,7 +123,9 @@ class [[GORO_AWAITABLE]] receive : public operation, public selectable<receive<T
 
   void deliver(T& value) noexcept(moves_surely<T>) {
     if constexpr (fits_in_link) {
-      std::memcpy(static_cast<void*>(&previous), std::addressof(value), sizeof(T));
+      move_into(static_cast<void*>(&previous), value);
+    } else if constexpr (moves_as_bytes<T>) {
+      move_into(value_.bytes.data(), value);
     } else {
       value_.emplace(std::move(value));
     }
@@ -131,15 +133,21 @@ class [[GORO_AWAITABLE]] receive : public operation, public selectable<receive<T
 
  private:
   /// It has left its queue by the time that it gets a value, so a small one can lie in a link.
-  static constexpr bool fits_in_link = std::is_trivially_copyable_v<T> &&
-                                       std::is_trivially_move_constructible_v<T> &&
-                                       sizeof(T) <= sizeof(void*);
+  static constexpr bool fits_in_link = moves_as_bytes<T> && sizeof(T) <= sizeof(void*);
+
+  struct room {
+    room() noexcept {}  // NOLINT(*-use-equals-default): it must not be zeroed
+    alignas(T) std::array<std::byte, sizeof(T)> bytes;
+  };
+  using storage = std::conditional_t<moves_as_bytes<T>, room, std::optional<T>>;
 
   decltype(auto) take() noexcept {
     if constexpr (fits_in_link) {
-      std::array<std::byte, sizeof(T)> bytes{};
-      std::memcpy(bytes.data(), static_cast<const void*>(&previous), sizeof(T));
-      return std::bit_cast<T>(bytes);
+      room copy;
+      std::memcpy(copy.bytes.data(), static_cast<const void*>(&previous), sizeof(T));
+      return std::bit_cast<T>(copy);
+    } else if constexpr (moves_as_bytes<T>) {
+      return std::move(*std::launder(reinterpret_cast<T*>(value_.bytes.data())));
     } else {
       return std::move(*value_);
     }
@@ -159,7 +167,7 @@ class [[GORO_AWAITABLE]] receive : public operation, public selectable<receive<T
     }
   }
 
-  [[no_unique_address]] std::conditional_t<fits_in_link, std::tuple<>, std::optional<T>> value_;
+  [[no_unique_address]] std::conditional_t<fits_in_link, std::tuple<>, storage> value_;
   channel<T>* channel_;
 };
 
