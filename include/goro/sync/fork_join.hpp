@@ -91,7 +91,7 @@ class fork_join : public family, fork_job, fork_point {
   GORO_STEP bool run_branches(goroutine& g, thread_state& thread) noexcept {
     do {
       enter(g, index_);
-      if (!run_entered(g, thread)) return false;
+      if (!run_entered(g, awaited_in, thread)) return false;
     } while (take_next(thread));
     return join(g, thread);
   }

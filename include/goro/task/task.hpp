@@ -53,14 +53,12 @@ inline void check_stack(const goroutine& g, const thread_state& thread, std::uin
   }
 }
 
-/// Runs the frame that was just entered, if there is room on the native stack. True if it has
-/// returned. If not, the caller suspends too, and the scheduler loop takes over.
-inline bool run_entered(goroutine& g, thread_state& thread) noexcept {
+/// Runs the frame that `caller` has just entered, if there is room on the native stack. True if it
+/// has returned. If not, the caller suspends too, and the scheduler loop takes over.
+inline bool run_entered(goroutine& g, const frame* caller, thread_state& thread) noexcept {
   if (stack_address() < thread.stack_floor || thread.spend_budget()) [[unlikely]]
     return false;
-  frame& callee = *g.top;
-  const frame* const caller = callee.parent();
-  callee.resume();
+  g.top->resume();
   return g.top == caller;
 }
 
@@ -75,10 +73,13 @@ class call_awaiter : call_of<T> {
                                   std::source_location where = std::source_location::current()) {
     thread_state& thread = this_thread();
     goroutine& g = *thread.current;
-    check_stack(g, thread, callee_.unstarted().own_granules());
-    g.top->where = where;
-    g.push(callee_.release(), this);
-    return !run_entered(g, thread);
+    frame& callee = callee_.unstarted();
+    frame* const caller = g.top;
+    check_stack(g, thread, callee.own_granules());
+    g.push(callee, this);
+    callee_.release();
+    caller->where = where;
+    return !run_entered(g, caller, thread);
   }
 
   T await_resume() { return this->take(); }
@@ -186,7 +187,12 @@ class [[GORO_AWAITABLE]] task {
   using promise_type = detail::promise<T>;
   using value_type = T;
 
-  task(task&& other) noexcept : frame_(std::exchange(other.frame_, nullptr)) {}
+  task(task&& other) noexcept : frame_(std::exchange(other.frame_, nullptr)) {
+#if defined(__clang__)
+    // Or it moves two tasks with one wide load, which stalls behind the stores that made them.
+    asm("" : "+r"(frame_));
+#endif
+  }
   task& operator=(task other) noexcept {
     std::swap(frame_, other.frame_);
     return *this;
