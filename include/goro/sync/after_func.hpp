@@ -1,5 +1,6 @@
 #pragma once
 
+#include <goro/detail/core/shared.hpp>
 #include <goro/task/start.hpp>
 
 #include <mutex>
@@ -13,22 +14,23 @@ class unlaunched {
   unlaunched() = default;
 
   template <class Fn>
-  unlaunched(origin from, Fn&& fn) {
-    auto record = make_goroutine<detached>(from, detached{}, std::forward<Fn>(fn));
-    using record_type = typename decltype(record)::element_type;
-    record_ = {record.release(), [](goroutine* g) { delete static_cast<record_type*>(g); }};
-  }
+  unlaunched(origin from, Fn&& fn)
+      : record_(make_goroutine<detached>(from, detached{}, std::forward<Fn>(fn)).release()) {}
 
   goroutine& release() noexcept { return *record_.release(); }
 
  private:
-  std::unique_ptr<goroutine, void (*)(goroutine*)> record_{nullptr, nullptr};
+  struct discard {
+    void operator()(goroutine* g) const noexcept { g->lifecycle(*g, goroutine::phase::discard); }
+  };
+
+  std::unique_ptr<goroutine, discard> record_;
 };
 
 /// While it is armed it owns the goroutine that it will start, and that goroutine owns it.
-class delayed_call : timer_node, public std::enable_shared_from_this<delayed_call> {
+class delayed_call : timer_node, public pool::allocated, public counted {
  public:
-  explicit delayed_call(origin from) : host_(from.host.shared_from_this()), site_(from.number) {
+  explicit delayed_call(origin from) : site_(from.number), host_(from.host.shared_from_this()) {
     starts_goroutine = true;
     fire = [](timer_node& timer, g_list& woken) noexcept {
       auto& self = static_cast<delayed_call&>(timer);
@@ -45,7 +47,9 @@ class delayed_call : timer_node, public std::enable_shared_from_this<delayed_cal
   bool set(std::optional<nanos> time) {
     if (host_->stopped.load()) time.reset();  // It would never fire, and so never be freed.
     unlaunched other;
-    if (time) other = {{*host_, site_}, [self = shared_from_this()] { return self->call(); }};
+    if (time)
+      other = {{*host_, site_},
+               [self = shared<delayed_call>::share(*this)] { return self->call(); }};
     const spin_guard guard(lock_);
     const bool stopped = timer_queue::disarm(*this);
     std::swap(next_, other);
@@ -56,21 +60,31 @@ class delayed_call : timer_node, public std::enable_shared_from_this<delayed_cal
  private:
   virtual task<> call() = 0;
 
-  std::shared_ptr<scheduler> host_;
   std::uint16_t site_;
-  spin_lock lock_;   ///< Orders calls of `set`. It comes before the timer queue's.
+  spin_lock lock_;  ///< Orders calls of `set`. It comes before the timer queue's.
+  std::shared_ptr<scheduler> host_;
   unlaunched next_;  ///< The timer queue's while it is armed.
 };
 
-template <class Fn>
+/// How each call gets an argument: as a copy of its own, if there can be one.
+template <class Arg>
+using repeated = std::conditional_t<std::is_copy_constructible_v<Arg>, Arg, const Arg&>;
+
+template <class Fn, class... Args>
 class delayed_function final : public delayed_call {
  public:
-  delayed_function(origin from, Fn fn) : delayed_call(from), fn_(std::move(fn)) {}
+  template <class... Given>
+  explicit delayed_function(origin from, Given&&... given)
+      : delayed_call(from), call_(std::forward<Given>(given)...) {}
 
  private:
-  task<> call() override { (void)co_await call_in_frame(fn_); }
+  static task<> call_with(Fn& fn, repeated<Args>... args) {
+    (void)co_await call_in_frame(fn, std::forward<repeated<Args>>(args)...);
+  }
 
-  Fn fn_;
+  task<> call() override { return std::apply(call_with, call_); }
+
+  std::tuple<Fn, Args...> call_;
 };
 
 }  // namespace detail
@@ -78,7 +92,7 @@ class delayed_function final : public delayed_call {
 /// The handle that `after_func` gives. Dropping it does not stop the timer.
 class func_timer {
  public:
-  explicit func_timer(std::shared_ptr<detail::delayed_call> call) noexcept
+  explicit func_timer(detail::shared<detail::delayed_call> call) noexcept
       : call_(std::move(call)) {}
   // A move is a copy, so none is left without a timer.
   func_timer(const func_timer&) = default;
@@ -97,18 +111,29 @@ class func_timer {
   // NOLINTEND(*-nodiscard)
 
  private:
-  std::shared_ptr<detail::delayed_call> call_;
+  detail::shared<detail::delayed_call> call_;
 };
 
-/// Starts `fn` as a goroutine after `delay`.
-template <class Rep, class Period, class Fn>
-func_timer after_func(std::chrono::duration<Rep, Period> delay, Fn&& fn, GORO_CALL_SITE) {
-  static_assert(detail::check_detachable<Fn>());
-  func_timer timer(std::make_shared<detail::delayed_function<std::decay_t<Fn>>>(
-      detail::origin(detail::current_scheduler(detail::outside_runtime), site),
-      std::forward<Fn>(fn)));
-  timer.reset(delay);
-  return timer;
+namespace detail {
+
+template <class Rep, class Period, class Fn, class... Args>
+func_timer after_func_from(call_site site, std::chrono::duration<Rep, Period> delay, Fn&& fn,
+                           Args&&... args) {
+  static_assert(check_detachable<Fn, Args...>());
+  static_assert(std::is_invocable_v<std::decay_t<Fn>&, repeated<std::decay_t<Args>>...>,
+                "reset can repeat the call, so it cannot consume an argument that has no copy: "
+                "take that by const reference, or capture it in a lambda");
+  shared<delayed_call> call(new delayed_function<std::decay_t<Fn>, std::decay_t<Args>...>(
+      {current_scheduler(outside_runtime), site}, std::forward<Fn>(fn),
+      std::forward<Args>(args)...));
+  call->set(deadline_after(delay));
+  return func_timer(std::move(call));
 }
+
+}  // namespace detail
+
+/// `after_func(delay, fn, args...)` starts `fn(args...)` as a goroutine after `delay`. `fn` and
+/// `args` are copied at once, as `go` copies them.
+GORO_STARTER(func_timer, after_func, detail::after_func_from)
 
 }  // namespace goro
