@@ -38,6 +38,7 @@ class hogs {
     start(count, [] {});
   }
 
+  [[nodiscard]] int running() const { return running_; }
   goro::task<> all_running() {
     return test::until([this] { return running_ == started_; });
   }
@@ -225,6 +226,20 @@ TEST_CASE("a goroutine that computes after a blocked call counts against procs a
     });
     co_await goro::sleep(60ms);
     EXPECT(co_await cpus_in_use() < 1.4);
+    co_await endless.stop();
+  });
+}
+
+TEST_CASE("timers are served while an endless loop is on probation") {
+  test::run({.procs = 1, .time_slice = 1ms}, []() -> goro::task<> {
+    hogs endless;
+    endless.spin(28);  // The 27th is on probation for 200 ms.
+    std::vector<int> ticks_beside(29);
+    while (endless.running() < 28) {
+      co_await goro::sleep(1ms);
+      ++ticks_beside.at(endless.running());
+    }
+    EXPECT(std::ranges::max(ticks_beside) >= 10);
     co_await endless.stop();
   });
 }

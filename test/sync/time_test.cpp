@@ -113,6 +113,29 @@ TEST_CASE("sleepers wake in the order of their deadlines") {
   CHECK(order == test::numbers(count));
 }
 
+TEST_CASE("sleepers keep the order of their deadlines on a P that falls behind") {
+  test::run({.procs = 1, .time_slice = 1h}, []() -> task<> {
+    constexpr int count = 200;
+    std::vector<int> order;
+    for (auto lead = 10ms; order.empty(); lead *= 2) {
+      const auto base = now() + lead;
+      goro::wait_group sleepers;
+      for (int place = 0; place < count; ++place) {
+        sleepers.go([&order, base, place]() -> task<> {
+          co_await goro::sleep_until(base + place * 50us);
+          order.push_back(place);
+          for (const auto end = now() + 100us; now() < end;) {}
+        });
+      }
+      co_await goro::yield();
+      const bool all_asleep_in_time = now() < base;
+      co_await sleepers.wait();
+      if (!all_asleep_in_time) order.clear();
+    }
+    EXPECT(order == test::numbers(count));
+  });
+}
+
 TEST_CASE("zero and negative durations are due at once") {
   test::run_on_1([]() -> task<> {
     co_await expect_due_at_once(0s);
@@ -303,6 +326,24 @@ TEST_CASE("after_func can be stopped, brought forward and run again") {
     EXPECT(!call.reset(0s));
     EXPECT_EQ(co_await ran.recv(), 1);
     EXPECT(!co_await goro::timeout(1ms, ran.recv()));
+  });
+}
+
+TEST_CASE("after_func copies its arguments at once, and gives each call its own") {
+  test::run_on_1([]() -> task<> {
+    const goro::chan<std::string> said(2);
+    std::string word = "first";
+    const auto say = [said](std::string&& text, const std::unique_ptr<int>& number, int& calls) {
+      ++calls;
+      said.try_send(std::move(text) + std::to_string(*number)).value();
+    };
+    int calls = 0;
+    const auto call = goro::after_func(0s, say, word, std::make_unique<int>(7), std::ref(calls));
+    word = "second";
+    EXPECT_EQ(co_await said.recv(), "first7");
+    call.reset(0s);
+    EXPECT_EQ(co_await said.recv(), "first7");
+    EXPECT_EQ(calls, 2);
   });
 }
 

@@ -4,6 +4,9 @@
 // that it finishes. Each one that does not is taken as a sign of endless loops, so a growing number
 // are then displaced at once, until one finishes or a longer probation is tried.
 //
+// When timers or I/O are due on a P that a newcomer keeps in this way, the P is lent: another M
+// runs the goroutines that those wake, and starts nothing else, while the newcomer computes on.
+//
 // While newcomers do finish, the queues most likely hold more of the same, and taking turns with
 // those would only cost hand-offs. So probation goes on, though timers and I/O now cut it short.
 #pragma once

@@ -29,9 +29,14 @@ class global_queue {
     } else {
       last_batch_->next_batch = &head;
     }
-    last_batch_ = &head;
-    last_goroutine_ = batch.back();
-    last_size_ = batch.size();
+    note_last(batch);
+  }
+
+  /// Puts goroutines back at the front, as one batch.
+  void put_back(const g_list& batch) noexcept {
+    const spin_guard guard(lock_);
+    batch.front()->next_batch = first_.load(relaxed);
+    if (first_.exchange(batch.front()) == nullptr) note_last(batch);
   }
 
   /// The oldest batch, chained through `next`.
@@ -50,6 +55,12 @@ class global_queue {
   }
 
  private:
+  void note_last(const g_list& batch) noexcept {
+    last_batch_ = batch.front();
+    last_goroutine_ = batch.back();
+    last_size_ = batch.size();
+  }
+
   goroutine* take(bool whole_batch) noexcept {
     if (empty()) return nullptr;
     const spin_guard guard(lock_);

@@ -54,6 +54,8 @@ class monitor {
   static constexpr nanos linger = 10 * millisecond;       ///< Before parking, once all Ps sleep.
   static constexpr nanos longest_overrun = 20 * millisecond;  ///< Some kernel ticks.
 
+  enum class standing : std::uint8_t { blocked, on_probation, overran };
+
   /// The stretch without a checkpoint that a P was last seen in.
   struct stretch {
     nanos began = 0;
@@ -95,6 +97,7 @@ class monitor {
   }
 
   [[gnu::cold]] void inspect(processor& p) noexcept {
+    if (p.lender) review_loan(p);
     const nanos began = p.checked_at, due = p.timers.earliest();
     active_at_ = std::max(active_at_, began);
     machine* const m = p.holder.load(acquire);
@@ -111,7 +114,7 @@ class monitor {
     if (within_reach && m->probe->blocked()) {
       // With no timer or I/O to serve, and a sleeping P to take any work, it can wait for a slice.
       const bool needed = due != never || !p.io->is_idle() || host_.idle.glance().idle() == 0;
-      if (needed || time_ - began >= host_.slice) hand_off(*m, false, true);
+      if (needed || time_ - began >= host_.slice) hand_off(*m, standing::blocked, true);
       return;
     }
 
@@ -128,18 +131,34 @@ class monitor {
   /// It is known not to await, and computes on until it is paused, so events need not wait for it.
   void judge_overrunner(const processor& p, machine& m, nanos held) noexcept {
     if (held < host_.slice && !has_events(p)) return look_again_at(time_ + host_.slice - held);
-    if (others_wait(p)) hand_off(m, true, held > longest_overrun);
+    if (others_wait(p)) hand_off(m, standing::overran, held > longest_overrun);
   }
 
-  [[gnu::cold]] void judge_newcomer(const processor& p, machine& m, nanos held,
-                                    nanos computed) noexcept {
+  [[gnu::cold]] void judge_newcomer(processor& p, machine& m, nanos held, nanos computed) noexcept {
     // Time spent waiting for a CPU is not the goroutine's doing.
     const nanos left = std::max(host_.slice - held, host_.slice / 4 - computed);
     if (left > 0) return look_again_at(time_ + left);
     if (!others_wait(p)) return;
     const bool on_probation = admission_.on_probation(host_, time_, has_events(p));
-    if (on_probation && held < admission_.probation()) return;
-    if (hand_off(m, true, held > longest_overrun)) admission_.admit(on_probation);
+    if (on_probation && held < admission_.probation()) {
+      if (p.lender || !has_events(p)) return;
+      p.loan_ends = time_ - held + admission_.probation();
+      hand_off(m, standing::on_probation, false);
+      return;
+    }
+    if (hand_off(m, standing::overran, held > longest_overrun)) admission_.admit(on_probation);
+  }
+
+  [[gnu::cold]] void review_loan(processor& p) noexcept {
+    active_at_ = time_;
+    const std::lock_guard guard(host_.hand_off_lock);
+    machine* const m = p.lender;
+    if (!m) return;
+    const bool computing = !m->probe->blocked();
+    if (computing && time_ < p.loan_ends) return;
+    if (computing) admission_.admit(true);
+    make_pausable(*m, p, computing);
+    end_loan(p, host_);
   }
 
   [[nodiscard]] bool has_events(const processor& p) const noexcept {
@@ -154,7 +173,7 @@ class monitor {
 
   /// With no thread to be had, a paused M will do if the case is `pressing`: it may hold the lock
   /// that `m` waits for, and its thread is free once its goroutine awaits.
-  [[gnu::cold]] bool hand_off(machine& m, bool computing, bool pressing) noexcept {
+  [[gnu::cold]] bool hand_off(machine& m, standing why, bool pressing) noexcept {
     const std::lock_guard guard(host_.hand_off_lock);
     machine* const spare = find_spare(host_);
     machine* const successor = spare || !pressing ? spare : host_.paused.take_oldest();
@@ -166,19 +185,27 @@ class monitor {
       look_again_at(time_ + 5 * shortest_tick);
       return false;
     }
+    if (why == standing::on_probation) {
+      p->lender = &m;
+    } else {
+      make_pausable(m, *p, why == standing::overran);
+    }
+    ++host_.hand_offs;
+    successor->give(p);
+    alert_until_ = time_ + alert_time;
+    blocked_lately_ = why == standing::blocked;
+    if (blocked_lately_) tick_ = shortest_tick;
+    return true;
+  }
+
+  [[gnu::cold]] void make_pausable(machine& m, processor& p, bool computing) noexcept {
     if (computing && !m.overran) {
       m.overran = true;
       host_.overrunners.fetch_add(1, relaxed);
     }
-    if (m.probe->start_signals() && computing) p->overrun_until = time_ + longest_overrun;
-    if (m.overran) p->paused_turn_at = time_ + host_.slice;
+    if (m.probe->start_signals() && computing) p.overrun_until = time_ + longest_overrun;
+    if (m.overran) p.paused_turn_at = time_ + host_.slice;
     m.pausable.store(true, release);  // Pairs with the signal handler's load.
-    ++host_.hand_offs;
-    successor->give(p);
-    alert_until_ = time_ + alert_time;
-    blocked_lately_ = !computing;
-    if (blocked_lately_) tick_ = shortest_tick;
-    return true;
   }
 
   /// Ends the spare Ms that have waited too long. Gives the time at which the next will have.

@@ -38,6 +38,12 @@ inline void end_overrun(processor& p, scheduler& host) noexcept {
   if (running) p.io->notify();
 }
 
+/// The caller holds `hand_off_lock`.
+inline void end_loan(processor& p, scheduler& host) noexcept {
+  p.lender = nullptr;
+  if (const visit running(host); running) p.io->notify();
+}
+
 class preemption {
  public:
   /// The value that marks a signal as goro's.

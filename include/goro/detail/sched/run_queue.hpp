@@ -113,6 +113,10 @@ class run_queue {
 
   /// Counts the goroutines that have left the ring.
   [[nodiscard]] std::uint32_t departures() const noexcept { return head_.load(relaxed); }
+  [[nodiscard]] std::uint32_t arrivals() const noexcept { return tail_.load(relaxed); }
+  [[nodiscard]] bool has_departed(std::uint32_t count) const noexcept {
+    return static_cast<std::int32_t>(departures() - count) >= 0;
+  }
 
  private:
   /// The real lock, which never gives its holder the bias.

@@ -58,6 +58,8 @@ class worker {
       p_ = std::exchange(m.given, nullptr);
       hold(thread_, *p_, lease_state::held);
       thread_.bias = &claim_bias_slot();
+      if (p_->lender) set_queue_aside();
+      sleepers_queued_to_.reset();
       pacer_.begin_turn();
       checkpoint();
       work();
@@ -136,7 +138,7 @@ class worker {
         return;
       }
       if (cause == stop_cause::rescheduled) {
-        if (!checkpoint() && !interrupted_) {
+        if (!checkpoint(thread_.next == step::check_in) && !interrupted_) {
           announce_passed_over();
           continue;
         }
@@ -171,6 +173,7 @@ class worker {
     if (!kept) {
       m.pausable.store(false, relaxed);
       m.probe->stop_signals();
+      if (thread_.proc->lender == &m) end_loan(*thread_.proc, host_);
       end_overrun(*thread_.proc, host_);
     }
     return kept;
@@ -212,11 +215,12 @@ class worker {
     }
   }
 
-  /// Looks at everything that must not starve. True if the running goroutine must give way.
-  [[gnu::noinline]] bool checkpoint() noexcept {
+  /// Looks at everything that must not starve. True if the running goroutine must give way,
+  /// which one that has only `just_begun` need not.
+  [[gnu::noinline]] bool checkpoint(bool just_begun = false) noexcept {
     processor& p = *p_;
     const nanos time = now();
-    const bool turn_over = pacer_.record(time - p.checked_at);
+    const bool turn_over = pacer_.record(time - p.checked_at) && !just_begun;
     thread_.budget = pacer_.budget();
     p.checked_at = time;
     if (time >= sample_at_) {
@@ -225,16 +229,16 @@ class worker {
     } else {
       thread_.watching &= watch_bit::trace;  // Or a stretch with no wake-up would all be observed.
     }
-    thread_.bias->renew(time, millisecond * host_.procs);
+    thread_.bias->renew(time, millisecond * std::min<int>(host_.procs, host_.cpus));
     p.queue.settle_in(thread_);
     if (turn_over) adopt(p.queue.take_next());
 
-    poll(time, !turn_over);
-    if (!host_.global.empty()) {
+    const bool jumped = poll(time, !turn_over && !just_begun);
+    if (!host_.global.empty() && !p.lender) {
       const bool room = p.queue.size() <= run_queue::capacity - global_queue::largest_batch;
       adopt_chain(room ? host_.global.take_batch() : host_.global.take_one());
     }
-    promote_neglected_fork(time);
+    if (!p.lender) promote_neglected_fork(time);
     interrupted_ = must_stop() || (time >= p.paused_turn_at && may_resume_paused(time));
     if (host_.halted.load(acquire) || host_.ended_scope.ended()) [[unlikely]] {
       interrupted_ = true;
@@ -243,16 +247,31 @@ class worker {
 
     if (turn_over) pacer_.begin_turn();
     // NOLINTNEXTLINE(readability-container-size-empty): `empty` counts `runnext` too
-    return turn_over && p.queue.size() > 0;
+    return jumped || (turn_over && p.queue.size() > 0);
   }
 
-  /// Serves timers and I/O. The earliest timer's goroutine may jump the queue, to be on time.
-  void poll(nanos time, bool may_jump) noexcept {
+  /// The earliest timer's goroutine may jump the queue, to be on time, unless an earlier sleeper
+  /// is still in it. True if one did.
+  bool expire_timers(nanos time, bool may_jump) noexcept {
+    run_queue& queue = p_->queue;
+    if (sleepers_queued_to_ && queue.has_departed(*sleepers_queued_to_))
+      sleepers_queued_to_.reset();
     g_list woken;
     p_->timers.expire(time, woken);
-    if (goroutine* const first = may_jump ? woken.pop() : nullptr) {
-      if (release_claimed(*first, thread_)) adopt(p_->queue.put_next(*first));
+    goroutine* const first = may_jump && !sleepers_queued_to_ ? woken.pop() : nullptr;
+    const bool jumps = first && release_claimed(*first, thread_);
+    if (jumps) adopt(queue.put_next(*first));
+    if (!woken.empty()) {
+      adopt_woken(woken);
+      sleepers_queued_to_ = queue.arrivals();
     }
+    return jumps;
+  }
+
+  /// Serves timers and I/O. True if a timer's goroutine is to run next.
+  bool poll(nanos time, bool may_jump) noexcept {
+    const bool jumped = expire_timers(time, may_jump);
+    g_list woken;
     if ((p_->queue.empty() || time >= io_due_) && p_->io->poll(woken)) {
       p_->checked_at = now();
       io_due_ = p_->checked_at + io_interval;
@@ -260,6 +279,7 @@ class worker {
     adopt_woken(woken);
     // NOLINTNEXTLINE(readability-container-size-empty): `empty` counts `runnext` too
     if (p_->queue.has_next() && p_->queue.size() > 0) announce_surplus(host_);
+    return jumped;
   }
 
   /// Each promotion lengthens the queue and so delays the next. That keeps a long fork-join from
@@ -281,7 +301,7 @@ class worker {
 
   /// Not while this P's last holder still computes: that would use two CPUs for one P.
   [[nodiscard]] bool may_resume_paused(nanos time) const noexcept {
-    return !host_.paused.empty() && time >= p_->overrun_until;
+    return !host_.paused.empty() && time >= p_->overrun_until && !p_->lender;
   }
 
   /// Null if the M no longer has a P.
@@ -309,6 +329,10 @@ class worker {
         if (resume_paused()) return nullptr;
       }
       goroutine* g = find_own_work();
+      if (!g && p_->lender) {
+        searcher_.sleep_retired(*p_, woken);
+        continue;
+      }
       if (!g && resume_paused()) return nullptr;
       if (!g) g = searcher_.search(*p_, [this] { return has_own_work(); });
       if (g) {
@@ -325,10 +349,11 @@ class worker {
 
   goroutine* find_own_work() noexcept {
     if (p_->queue.empty()) poll(now(), true);
-    if (p_->queue.empty()) adopt_chain(host_.global.take_batch());
+    const bool lent = p_->lender != nullptr;
+    if (p_->queue.empty() && !lent) adopt_chain(host_.global.take_batch());
     if (goroutine* const g = p_->queue.take_next()) return g;
     if (goroutine* const g = p_->queue.pop()) return g;
-    return p_->forks.promote_newest();
+    return lent ? nullptr : p_->forks.promote_newest();
   }
 
   [[nodiscard]] bool has_own_work() const noexcept {
@@ -353,6 +378,16 @@ class worker {
     return *std::exchange(p_, nullptr);
   }
 
+  /// On a lent P, what was queued waits for the loan to end, or for another P.
+  [[gnu::cold]] void set_queue_aside() noexcept {
+    g_list queued;
+    if (goroutine* const g = p_->queue.take_next()) queued.push(*g);
+    while (goroutine* const g = p_->queue.pop()) queued.push(*g);
+    if (queued.empty()) return;
+    host_.global.put_back(queued);
+    wake_searcher(host_);
+  }
+
   void serve_retired(g_list& woken) noexcept {
     poll(now(), false);
     while (goroutine* const g = p_->queue.take_next()) inject(*g);
@@ -371,6 +406,7 @@ class worker {
   std::uint32_t fork_epoch_ = 0;
   nanos fork_seen_at_ = 0;
   nanos sample_at_ = 0;
+  std::optional<std::uint32_t> sleepers_queued_to_;  ///< In the ring, just past the last.
   nanos io_due_ = 0;
 };
 

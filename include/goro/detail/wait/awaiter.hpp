@@ -75,7 +75,7 @@ class basic_awaiter : protected continuation {
     thread_state& thread = this_thread();
     thread.enter_runtime();
     if (thread.lease.load(relaxed) != lease_state::held) [[unlikely]] {
-      awaiter.suspend(thread, step::reschedule, kind_of<attempt_later>);
+      awaiter.suspend(thread, step::check_in, kind_of<attempt_later>);
     } else if (awaiter.self().attempt(thread)) {
       thread.leave_runtime();
     }
