@@ -1,5 +1,6 @@
 #include "sched/vitals.hpp"
 
+#include <barrier>
 #include <filesystem>
 
 namespace {
@@ -150,6 +151,23 @@ TEST_CASE("GORO_TRACE records a whole run") {
     setenv("GORO_TRACE", out.path.c_str(), 1);  // NOLINT(concurrency-mt-unsafe): the only thread
     goro::run([]() -> goro::task<> { co_await goro::sleep(1ms); });
     EXPECT(out.lines_with(R"("cat":"run")") >= 2);
+  });
+  INFO(child.output);
+  CHECK(child.succeeded());
+}
+
+TEST_CASE("runs that start at once do not fight over GORO_TRACE") {
+  const auto child = test::run_in_child([] {
+    setenv("GORO_TRACE", "/dev/null", 1);  // NOLINT(concurrency-mt-unsafe): the only thread
+    std::barrier start(2);
+    const auto run_often = [&] {
+      for (int round = 0; round < 20; ++round) {
+        start.arrive_and_wait();
+        EXPECT_EQ(goro::run({.procs = 1}, [round] { return round; }), round);
+      }
+    };
+    const std::jthread other(run_often);
+    run_often();
   });
   INFO(child.output);
   CHECK(child.succeeded());

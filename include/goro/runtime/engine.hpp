@@ -117,6 +117,15 @@ class basic_engine {
   /// How long a running goroutine has to reach a wait, so that its thread can be joined.
   static constexpr nanos grace = 10 * millisecond;
 
+  void trace_if_asked() {
+    std::string path = environment("GORO_TRACE");
+    if (path.empty() || the_recorder.is_on()) return;
+    try {
+      trace_.emplace(std::move(path));
+    } catch (const panic&) {  // NOLINT(bugprone-empty-catch): another runtime has just begun it
+    }
+  }
+
   void stop() noexcept {
     listing_.reset();
     dumper_.reset();
@@ -195,9 +204,7 @@ basic_engine<Unused>::basic_engine(options chosen)
   if (is_simulating()) throw_panic("goro: a real runtime cannot be started in a simulation");
   enable_heavy_barrier();
   grow_descriptor_table();
-  if (std::string path = environment("GORO_TRACE"); !path.empty() && !the_recorder.is_on()) {
-    trace_.emplace(std::move(path));
-  }
+  trace_if_asked();
   the_last_words.store(dump_before_abort);
   if (host_.settings.dump_signal != 0) dumper_.emplace(host_, host_.settings.dump_signal);
   if (host_.preempt_signal != 0) preemption::install(host_.preempt_signal);
