@@ -76,7 +76,7 @@ test_main = static_library(
   override_options: ['optimization=0', 'debug=false'],
 )
 
-# Half of a test file's code is templates that the others compile too.
+# Over a third of a test file's code is templates that the others compile too.
 test_sources = test_files + io_test_files
 if get_option('merge_tests')
   # These check the names of their own functions, to which merging would add a namespace.

@@ -1,9 +1,10 @@
 # One object file, linked both ways. Distributions ship no static fmt, so it is compiled in.
+both_ways = get_option('b_sanitize') == 'none'
 lock_hogs = executable(
   'lock_hogs',
   'lock_hogs.cpp',
-  cpp_args: '-DFMT_HEADER_ONLY',
-  dependencies: goro_dep,
+  cpp_args: both_ways ? '-DFMT_HEADER_ONLY' : [],
+  dependencies: both_ways ? goro_dep : compiled_goro_dep,
 )
 test('lock_hogs', lock_hogs, suite: 'unit', timeout: 180)
 
@@ -14,7 +15,7 @@ links_statically = cpp.links(
   dependencies: static_deps,
   name: 'a static program with liburing',
 )
-if links_statically and get_option('b_sanitize') == 'none'
+if links_statically and both_ways
   static_lock_hogs = executable(
     'static_lock_hogs',
     objects: lock_hogs.extract_objects('lock_hogs.cpp'),
