@@ -13,6 +13,8 @@ class reply_watch {
  public:
   static constexpr nanos span = 50 * microsecond;
 
+  [[nodiscard]] bool expects_one() const noexcept { return brief_; }
+
   /// Whether to watch, for a wait that is about to begin.
   [[nodiscard]] bool is_due() noexcept {
     if (rest_ == 0) return brief_;

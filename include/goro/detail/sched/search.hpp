@@ -29,7 +29,9 @@ class searcher {
       searching_ = true;
     }
     if (time < patient_until_) return steal_neglected(p);
-    const bool one_pass = napped_ || host_.idle.glance().working() >= host_.cpus;
+    // A P that expects I/O watches for that, in a way that backs off if it holds the other side up.
+    const bool one_pass =
+        napped_ || io_replies_.expects_one() || host_.idle.glance().working() >= host_.cpus;
     for (const nanos give_up = time + spin_time;;) {
       if (goroutine* const g = steal(p)) return g;
       if (one_pass || host_.idle.glance().working() == 0 || interrupted() || now() > give_up) {
@@ -56,8 +58,7 @@ class searcher {
     if (idle_since < patient_until_ && searching_ && host_.idle.glance().working() > 0) {
       return nap_patiently(p, woken);
     }
-    if (await_other_thread(p)) return;
-    if (conversing_ && await_reply(p, idle_since, woken)) return;
+    if (await_other_thread(p) || await_reply(p, woken)) return;
     const bool quiet = napped_ && count_handovers() == handovers_seen_;
     const idle_set::duty duty = host_.idle.enter(p, std::exchange(searching_, false), !quiet);
     if (duty == idle_set::duty::last_look) heavy_barrier();
@@ -75,7 +76,7 @@ class searcher {
     const bool work_in_sight = !host_.global.empty() || host_.stopped.load() || sees_work(duty);
     if (!work_in_sight) doze(p, deadline, woken);
 
-    conversing_ = !woken.empty() && p.checked_at - idle_since < 2 * reply_time;
+    io_replies_.note_wait(woken.empty() ? never : p.checked_at - idle_since);
     thread_.replies.note_wait(host_.global.empty() ? never : p.checked_at - idle_since);
     searching_ = host_.idle.leave(p);
     if (work_in_sight && !std::exchange(searching_, true)) host_.idle.begin_search();
@@ -93,7 +94,7 @@ class searcher {
   }
 
  private:
-  static constexpr nanos spin_time = 30 * microsecond, reply_time = 50 * microsecond;
+  static constexpr nanos spin_time = 30 * microsecond;
   static constexpr nanos first_nap = 50 * microsecond, longest_nap = 400 * microsecond;
 
   /// A hand-over that its own P has not got to in this long is worth moving to another core.
@@ -113,17 +114,13 @@ class searcher {
     }
   }
 
-  /// Waking a sleeping core takes several times as long as a local round trip. So a P whose last
-  /// sleep was cut short by I/O polls for a moment first, if there is a CPU to spare for that.
-  bool await_reply(processor& p, nanos since, g_list& woken) noexcept {
-    if (host_.procs == 1 || host_.cpus == 1 || host_.idle.glance().awake() > host_.cpus)
-      return false;
-    const nanos until = std::min(since + reply_time, p.timers.earliest());
-    while (woken.empty() && host_.global.empty() && now() < until) {
-      if (p.io->has_work()) p.io->poll(woken);
-      cpu_relax();
-    }
-    return !woken.empty();
+  /// A P whose last sleep was cut short by I/O polls for a moment, if there is a CPU to spare.
+  bool await_reply(processor& p, g_list& woken) noexcept {
+    const bool spare = host_.procs > 1 && host_.cpus >= std::max(2, host_.idle.glance().awake());
+    if (!spare || !io_replies_.is_due()) return false;
+    return io_replies_.watch(
+        [&] { return p.io->has_work() && p.io->poll(woken) && !woken.empty(); },
+        [&] { return !host_.global.empty() || p.timers.earliest() <= now(); });
   }
 
   /// The same for a plain thread that has just been answered. The P counts as a searcher, so that
@@ -245,8 +242,8 @@ class searcher {
   std::uint32_t handovers_seen_ = 0;
 
   nanos busy_since_ = never, busy_ = 0, patient_until_ = 0;
-  bool conversing_ = false;  ///< Its last sleep was brief, and I/O ended it.
-  bool watched_ = false;     ///< A patient nap has passed since the other Ps were noted.
+  reply_watch io_replies_;
+  bool watched_ = false;  ///< A patient nap has passed since the other Ps were noted.
 };
 
 }  // namespace goro::detail
