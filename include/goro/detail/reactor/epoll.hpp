@@ -174,6 +174,7 @@ class epoll_reactor final : public reactor {
   void harvest(int timeout, g_list& woken) noexcept {
     std::array<epoll_event, 256> events;  // NOLINT(*-member-init): the kernel fills it
     const int count = epoll_wait(epoll_.get(), events.data(), int{events.size()}, timeout);
+    if (count < 0) check_failed_wait("epoll_wait", errno);
     for (int index = 0; index < count; ++index) {
       const epoll_event& event = events[static_cast<std::size_t>(index)];
       if (event.data.fd == wake_fd()) {

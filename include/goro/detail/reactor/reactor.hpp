@@ -10,6 +10,9 @@
 
 #include <sys/eventfd.h>
 
+#include <array>
+#include <cstring>
+
 namespace goro::detail {
 
 /// A FIFO of the requests that have yet to reach the kernel.
@@ -117,6 +120,18 @@ class reactor {
   virtual void sleep(nanos timeout, g_list& woken) noexcept = 0;
   virtual void cancel_everything(g_list& woken) noexcept = 0;
   [[nodiscard]] virtual bool has_completions() const noexcept = 0;
+
+  /// A signal or a shortage only ends a wait early. Any other failure would recur at once and for
+  /// ever, as when the program has closed the reactor's descriptor or filtered the call.
+  static void check_failed_wait(const char* call, int error) noexcept {
+    if (error == EINTR || error == ETIME || error == EAGAIN || error == EBUSY || error == ENOMEM) {
+      return;
+    }
+    std::array<char, 128> message{}, room{};
+    (void)std::snprintf(message.data(), message.size(), "%s failed: %s", call,
+                        strerror_r(error, room.data(), room.size()));
+    fatal(message.data());
+  }
 
   /// It is watched for edges and never read: its counter cannot fill in any lifetime.
   [[nodiscard]] int wake_fd() const noexcept { return wake_fd_.get(); }

@@ -94,9 +94,14 @@ class uring_reactor final : public reactor {
     reap(woken);
   }
 
+  static unsigned peek(const unsigned* word) noexcept {
+    return __atomic_load_n(word, __ATOMIC_RELAXED);
+  }
+
+  /// Entries that the kernel has yet to take count too, since only the holder will try them again.
   [[nodiscard]] bool has_completions() const noexcept override {
-    const auto peek = [](const unsigned* word) { return __atomic_load_n(word, __ATOMIC_RELAXED); };
     return peek(ring_.cq.khead) != peek(ring_.cq.ktail) ||
+           peek(ring_.sq.khead) != peek(ring_.sq.ktail) ||
            (peek(ring_.sq.kflags) & (IORING_SQ_TASKRUN | IORING_SQ_CQ_OVERFLOW)) != 0;
   }
 
@@ -157,6 +162,9 @@ class uring_reactor final : public reactor {
   }
 
   void reap(g_list& woken) noexcept {
+    // Nothing says whose it was, so its goroutine would wait for ever.
+    if (peek(ring_.cq.koverflow) != 0) [[unlikely]]
+      fatal("the kernel ran out of memory, and dropped an io_uring completion");
     for (io_uring_cqe* entry = nullptr; io_uring_peek_cqe(&ring_, &entry) == 0 && entry;) {
       const std::uint64_t tag = entry->user_data;
       void* const address = io_uring_cqe_get_data(entry);
@@ -183,15 +191,16 @@ class uring_reactor final : public reactor {
     watching_ = true;
   }
 
-  /// Every way for this to fail means only that it returned early.
   void enter_and_wait(nanos timeout) noexcept {
     __kernel_timespec span{timeout / second, timeout % second};
     io_uring_getevents_arg argument{};
     if (timeout != never) argument.ts = reinterpret_cast<std::uintptr_t>(&span);
     unsigned flags = IORING_ENTER_GETEVENTS | IORING_ENTER_EXT_ARG;
     if (ring_.features & feature_no_iowait) flags |= enter_no_iowait;
-    io_uring_enter2(static_cast<unsigned>(ring_.ring_fd), 0, 1, flags,
-                    reinterpret_cast<sigset_t*>(&argument), sizeof argument);
+    const int status = io_uring_enter2(static_cast<unsigned>(ring_.ring_fd), 0, 1, flags,
+                                       reinterpret_cast<sigset_t*>(&argument), sizeof argument);
+    // EBADR tells of a lost completion, but only once, so `reap` goes by the ring's own count.
+    if (status < 0 && status != -EBADR) check_failed_wait("io_uring_enter", -status);
   }
 
   io_uring ring_{};

@@ -235,7 +235,7 @@ class worker {
 
     const bool jumped = poll(time, !turn_over && !just_begun);
     if (!host_.global.empty() && !p.lender) {
-      const bool room = p.queue.size() <= run_queue::capacity - global_queue::largest_batch;
+      const bool room = p.queue.size() + global_queue::largest_batch <= run_queue::capacity;
       adopt_chain(room ? host_.global.take_batch() : host_.global.take_one());
     }
     if (!p.lender) promote_neglected_fork(time);
