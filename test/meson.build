@@ -125,6 +125,8 @@ foreach file : test_files + io_test_files
   endforeach
 endforeach
 
+subdir('faults')
+
 # A program of its own, unoptimised and not built for ASan, since Asio is slow to compile.
 has_asio = cpp.has_header('asio/cancellation_signal.hpp', required: get_option('tests'))
 if has_asio and not get_option('b_sanitize').contains('address')
