@@ -111,6 +111,7 @@ class tls_engine {
   /// It holds one record, or four while the reads are that long.
   [[nodiscard]] std::span<char> inbox() {
     const std::size_t wanted = streaming_ ? 4 * record_size : record_size;
+    // NOLINTNEXTLINE(*-avoid-c-arrays)
     if (inbox_size_ != wanted) inbox_ = std::make_unique_for_overwrite<char[]>(wanted);
     return {inbox_.get(), inbox_size_ = wanted};
   }
