@@ -233,13 +233,21 @@ TEST_CASE("a goroutine that computes after a blocked call counts against procs a
 TEST_CASE("timers are served while an endless loop is on probation") {
   test::run({.procs = 1, .time_slice = 1ms}, []() -> goro::task<> {
     hogs endless;
-    endless.spin(28);  // The 27th is on probation for 200 ms.
-    std::vector<int> ticks_beside(29);
-    while (endless.running() < 28) {
-      co_await goro::sleep(1ms);
-      ++ticks_beside.at(endless.running());
+    constexpr int count = 12;  // The 5th is on probation for 50 ms, and the 10th for 100.
+    std::array<std::atomic<int>, count + 1> woken_beside{};
+    goro::wait_group sleepers;
+    for (int place = 1; place <= 200; ++place) {
+      sleepers.go([&, place]() -> goro::task<> {
+        co_await goro::sleep(place * 2ms);
+        ++woken_beside.at(endless.running());
+      });
     }
-    EXPECT(std::ranges::max(ticks_beside) >= 10);
+    co_await goro::yield();
+    endless.spin(count);
+    co_await sleepers.wait();
+    // A hand-off by itself lets only one sleeper past the loops that are queued.
+    EXPECT(std::any_of(&woken_beside[1], &woken_beside[count],
+                       [](const std::atomic<int>& woken) { return woken >= 5; }));
     co_await endless.stop();
   });
 }
