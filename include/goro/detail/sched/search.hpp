@@ -2,8 +2,9 @@
 // idle_set.hpp says why no wake-up is lost.
 //
 // Stealing does not always pay. Goroutines that do little but talk to each other run faster on one
-// core than on two. A P that has lost a third of its time to steals and other cores' locks turns
+// core than on two. A P that has lost a third of its time to steals and to other cores' locks turns
 // patient: it naps between looks, and steals only from a P that is crowded, or stood still all nap.
+// That lasts twice as long each time that it happens again at once.
 #pragma once
 
 #include <goro/detail/sched/wake.hpp>
@@ -100,7 +101,8 @@ class searcher {
   /// A hand-over that its own P has not got to in this long is worth moving to another core.
   static constexpr nanos stale_after = 1500;
 
-  static constexpr nanos review_period = 100 * microsecond, patience = 4 * millisecond;
+  static constexpr nanos review_period = 100 * microsecond, first_patience = 4 * millisecond;
+  static constexpr nanos longest_patience = 32 * millisecond;
   static constexpr nanos patient_nap = 150 * microsecond;  ///< Longer than a turn.
   static constexpr nanos steal_cost = 600;  ///< For both cores to trade a queue and a goroutine.
   static constexpr std::uint32_t crowd = 16;
@@ -110,7 +112,9 @@ class searcher {
     if (busy_since_ != never) busy_ += time - std::exchange(busy_since_, never);
     if (std::max(busy_, 3 * thread_.friction) >= review_period) {
       const bool wasteful = 3 * std::exchange(thread_.friction, 0) > std::exchange(busy_, 0);
-      patient_until_ = wasteful ? time + patience : 0;
+      const bool again = time - patient_until_ < first_patience;
+      patience_ = again ? std::min(2 * patience_, longest_patience) : first_patience;
+      patient_until_ = wasteful ? time + patience_ : 0;
     }
   }
 
@@ -241,7 +245,7 @@ class searcher {
   nanos nap_ = first_nap;
   std::uint32_t handovers_seen_ = 0;
 
-  nanos busy_since_ = never, busy_ = 0, patient_until_ = 0;
+  nanos busy_since_ = never, busy_ = 0, patient_until_ = 0, patience_ = 0;
   reply_watch io_replies_;
   bool watched_ = false;  ///< A patient nap has passed since the other Ps were noted.
 };
