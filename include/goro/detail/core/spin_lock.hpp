@@ -98,8 +98,9 @@ class operation_guard {
   explicit operation_guard(spin_lock* lock, thread_state& thread = this_thread()) noexcept {
     if (!lock) [[unlikely]]
       return;
+    bias_slot* const slot = thread.bias;
     if (lock->try_biased(thread)) [[likely]] {
-      biased_ = thread.bias;
+      biased_ = slot;
     } else {
       lock->lock_and_lean(thread);
       locked_ = lock;

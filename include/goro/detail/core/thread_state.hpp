@@ -94,6 +94,14 @@ struct thread_state {
   /// The release pairs with the monitor's load of `depth`, and hands it the P's state.
   void leave_runtime() noexcept { depth.store(depth.load(relaxed) - 1, release); }
 
+  /// The same two at the edge of a task, which runs at depth 0. With no load of it, one await need
+  /// not wait for the stores of the last.
+  void enter_from_task() noexcept {
+    depth.store(1, relaxed);
+    light_barrier();
+  }
+  void leave_for_task() noexcept { depth.store(0, release); }
+
   /// `current`, unless it has ended and only the destructors of what it owned are running.
   [[nodiscard]] goroutine* living() const noexcept {
     return next == step::finish ? nullptr : current;

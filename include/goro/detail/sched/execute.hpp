@@ -27,7 +27,7 @@ inline stop_cause execute(goroutine& g, thread_state& thread, bool& had_scope) n
   thread.current = &g;
   g.state = g_state::running;
   thread.next = step::resume;
-  thread.depth.store(0, release);
+  thread.leave_for_task();
 
   if (const continuation_kind* const rest = std::exchange(g.pending, nullptr)) {
     if (rest->run) rest->run(g.awaiter());
@@ -53,8 +53,7 @@ inline stop_cause execute(goroutine& g, thread_state& thread, bool& had_scope) n
     g.lifecycle(g, goroutine::phase::finish);
   }
 
-  thread.depth.store(1, relaxed);  // A G that parks is inside already.
-  light_barrier();
+  thread.enter_from_task();  // A G that parks is inside already.
   thread.current = nullptr;
   if (thread.next == step::park) [[likely]] {
     g.begin_waiting(thread.proc->checked_at);

@@ -22,12 +22,12 @@ class basic_awaiter : protected continuation {
       std::coroutine_handle<>,
       std::source_location where = std::source_location::current()) noexcept {
     thread_state& thread = this_thread();
-    thread.enter_runtime();
+    thread.enter_from_task();
     if (thread.spend_budget()) [[unlikely]] {
       suspend(thread, step::reschedule, kind_of<attempt_later>);
     } else if (self().attempt(thread)) {
       if constexpr (Derived::rethrows) thread.current->top->where = where;
-      thread.leave_runtime();
+      thread.leave_for_task();
       return false;
     }
     thread.current->top->where = where;
@@ -73,11 +73,11 @@ class basic_awaiter : protected continuation {
   [[gnu::noinline]] static void attempt_later(continuation& rest) noexcept {
     auto& awaiter = static_cast<basic_awaiter&>(rest);
     thread_state& thread = this_thread();
-    thread.enter_runtime();
+    thread.enter_from_task();
     if (thread.lease.load(relaxed) != lease_state::held) [[unlikely]] {
       awaiter.suspend(thread, step::check_in, kind_of<attempt_later>);
     } else if (awaiter.self().attempt(thread)) {
-      thread.leave_runtime();
+      thread.leave_for_task();
     }
   }
 
@@ -145,14 +145,15 @@ class operation_awaiter : public basic_awaiter<operation_awaiter<Op>, Op::timed>
   GORO_STEP bool attempt(thread_state& thread) noexcept {
     goroutine& g = *thread.current;
     if (!Op::is_join && g.scope) return attempt_shared(thread);
+    Op& op = op_;  // Or it is loaded again after each barrier.
     g_list woken;
     bool over = false;
     {
-      operation_guard guard(op_.lock(), thread);
-      over = took_effect(op_, woken);
+      operation_guard guard(op.lock(), thread);
+      over = took_effect(op, woken);
       if (!over && !has_deadline()) {
         g.claim.store(claim_bit::parked, relaxed);  // The unlock releases it to the waker.
-        enlist(op_, g, true);
+        enlist(op, g, true);
         guard.keep_until_parked(thread);
         this->suspend(thread, step::park,
                       base::template parked<(Op::retries ? retry_if_told : nullptr), rouse>);
