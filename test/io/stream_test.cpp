@@ -128,7 +128,7 @@ TEST_CASE("copy gives the error of either side, with the count so far") {
 }
 
 TEST_CASE("an I/O error is the call's own, whatever errno is on the threads that it passes") {
-  test::run({.procs = 4}, []() -> task<> {
+  test::run({.procs = 4, .time_slice = 50us}, []() -> task<> {
     const auto mover = []() -> task<> {
       for (int moves = 0; moves < 5;) {
         const auto ends = goro::pipe().value();

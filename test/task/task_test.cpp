@@ -256,7 +256,7 @@ TEST_CASE("a coroutine with no local variable can await in a condition") {
 }
 
 TEST_CASE("after a move to another thread, the runtime uses that thread's state") {
-  test::run({.procs = 4}, []() -> goro::task<> {
+  test::run({.procs = 4, .time_slice = 50us}, []() -> goro::task<> {
     static thread_local const goro::detail::thread_state* seen_here = nullptr;
     static const auto belongs_here = [](const goro::detail::thread_state* state)
                                          __attribute__((noinline)) {
