@@ -239,7 +239,8 @@ class open_file : public pool::allocated, public counted {
       return syscall(SYS_preadv2, r.fd, &part, 1L, long{r.offset}, 0L, long{RWF_NOWAIT});
     };
     const ssize_t count = r.inbound() ? read() : without_sigpipe(r.size, write);
-    return count < 0 ? -errno : static_cast<int>(count);
+    if (count >= 0) return static_cast<int>(count);
+    return errno == ENOSYS ? -EOPNOTSUPP : -errno;  // qemu-user lacks the call.
   }
 
   atomic<std::uint32_t> pins_{one_pin};
