@@ -233,7 +233,7 @@ struct completion {
   template <class Executor, class Initiation, class... Given>
   static task_type run(Executor executor, Initiation initiation, Given... given) {
     const auto state = std::make_shared<operation_state<Args...>>();
-    const foreign_wait outstanding;
+    const foreign_wait outstanding = begin_foreign_wait();
     std::error_code why;
     bool started = false;
     try {

@@ -22,17 +22,18 @@ decltype(auto) awaiter_of(X&& given) {
   }
 }
 
-/// Tells deadlock detection that something outside the runtime may wake a goroutine.
-class foreign_wait {
- public:
-  foreign_wait() noexcept : host_(*this_thread().sched) { host_.foreign_waits.fetch_add(1); }
-  foreign_wait(const foreign_wait&) = delete;
-  foreign_wait& operator=(const foreign_wait&) = delete;
-  ~foreign_wait() { host_.foreign_waits.fetch_sub(1); }
-
- private:
-  scheduler& host_;
+struct end_foreign_wait {
+  void operator()(scheduler* host) const noexcept { host->foreign_waits.fetch_sub(1); }
 };
+
+/// Tells deadlock detection that something outside the runtime may wake a goroutine.
+using foreign_wait = std::unique_ptr<scheduler, end_foreign_wait>;
+
+inline foreign_wait begin_foreign_wait() noexcept {
+  scheduler* const host = this_thread().sched;
+  host->foreign_waits.fetch_add(1);
+  return foreign_wait(host);
+}
 
 /// The proxy writes `resumed` before it counts `pending` down, which it does however it ends.
 struct proxy_state {
@@ -91,7 +92,7 @@ class foreign_awaiter {
 
   bool await_suspend(std::coroutine_handle<> self,
                      std::source_location where = std::source_location::current()) {
-    outstanding_.emplace();
+    outstanding_ = begin_foreign_wait();
     hand_over(make_proxy(this->state_).handle);
     return parking_.await_suspend(self, where);
   }
@@ -125,7 +126,7 @@ class foreign_awaiter {
   decltype(awaiter_of(std::declval<X>())) inner_;
   proxy_state state_;
   owning_awaiter<proxy_wait> parking_{state_.pending};
-  std::optional<foreign_wait> outstanding_;
+  foreign_wait outstanding_;
 };
 
 }  // namespace goro::detail
