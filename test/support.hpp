@@ -236,7 +236,10 @@ inline child_outcome rerun_test(const std::string& name, std::string setting) {
   for (std::string& word : command) arguments.push_back(word.data());
   arguments.push_back(nullptr);
   std::vector<char*> environment{setting.data()};
-  for (char** entry = environ; *entry; ++entry) environment.push_back(*entry);
+  const std::string variable = setting.substr(0, setting.find('=') + 1);
+  for (char** entry = environ; *entry; ++entry) {
+    if (!std::string_view(*entry).starts_with(variable)) environment.push_back(*entry);
+  }
   environment.push_back(nullptr);
 
   const int output = memfd_create("output", MFD_CLOEXEC);

@@ -354,11 +354,13 @@ TEST_CASE("a thousand runtimes with I/O in flight leave no thread, descriptor or
       }
     };
     const auto descriptors = open_descriptors();
+    // TSan starts a thread of its own beside the first, and an emulator may have one already.
+    const long threads = test::process::threads() + (test::sanitized ? 1 : 0);
     live_and_die(20);
     const long resident = test::process::resident_bytes();
     live_and_die(test::scaled(1000));
-    // A joined thread is listed for a moment longer. TSan has one of its own.
-    while (test::process::threads() > (test::sanitized ? 2 : 1)) std::this_thread::sleep_for(1ms);
+    // A joined thread is listed for a moment longer.
+    while (test::process::threads() > threads) std::this_thread::sleep_for(1ms);
     EXPECT(open_descriptors() == descriptors);
     EXPECT(goro::detail::the_newest_grave.load() == nullptr);
     EXPECT(test::sanitized || test::process::resident_bytes() - resident < 1 << 20);

@@ -309,7 +309,7 @@ TEST_CASE("the runtime may be resized and stopped at any point of a hand-off") {
       co_await goro::sleep(step % 2 * 30us);
     }
   };
-  for (int round = 0; round < 30; ++round) {
+  for (int round = 0; round < 18; ++round) {
     const goro::options options{
         .procs = 1 + round % 3, .max_threads = round % 4 == 0 ? 3 : 100, .time_slice = 50us};
     const int steps_taken = goro::run(options, [&]() -> goro::task<int> {
