@@ -112,6 +112,8 @@ if catch2_dep.version().version_compare('<3')
   catch2_args += ['--warn', 'NoTests']
 endif
 
+longest = ['preemption_test', 'task_test', 'reactor_test', 'embed_test', 'scheduler_test']
+
 foreach file : test_files + io_test_files
   foreach suffix, environment : file in io_test_files ? each_backend : any_backend
     test(
@@ -119,6 +121,7 @@ foreach file : test_files + io_test_files
       goro_test,
       args: catch2_args + ['[#@0@]~[.]'.format(fs.stem(file))],
       env: environment,
+      priority: fs.stem(file) in longest ? 1 : 0,
       suite: 'unit',
       timeout: 180,
     )

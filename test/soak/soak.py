@@ -19,7 +19,7 @@ from check_http_server import Http
 from harness import HOST, until
 from visitors import ChatVisitor, HttpsVisitor, HttpVisitor, KeyValueVisitor, ProxyVisitor, Visitor
 
-IDLE = ("--idle-ms", "3000")
+IDLE_SECONDS = 3
 # By how much the median of the run's last quarter may exceed that of its second. Memory can
 # step up by a huge page.
 GROWTH = {"resident KB": 3072, "threads": 3, "descriptors": 4}
@@ -82,13 +82,14 @@ class Subject:
 
 def start_servers(folder: Path, running: ExitStack) -> list[Subject]:
     subjects = []
+    idle = ("--idle-ms", str(1000 * IDLE_SECONDS))
 
     def start(name: str, program: str, kind: type[Visitor], *flags: str) -> int:
         server = Http()  # It can start any of them.
         server.program = str(folder / f"restless_{program}")
         server.setUp()
         running.callback(server.doCleanups)
-        (server.start_tls if kind is HttpsVisitor else server.start)(*IDLE, *flags)
+        (server.start_tls if kind is HttpsVisitor else server.start)(*idle, *flags)
         running.callback(server.stop)  # Or `doCleanups` would hide an unclean end.
         server.logs("unrest begins")
         time.sleep(0.5)  # For what it opens on its way to the first accept.
@@ -123,9 +124,14 @@ def soak(subjects: list[Subject], seconds: float) -> None:
             for visit, rest in each.clients()
         }
         try:
-            while time.monotonic() < end and not wait(clients, 0.5, FIRST_EXCEPTION).done:
+            while (start := time.monotonic()) < end:
+                failed = wait(clients, 0.5, FIRST_EXCEPTION).done
                 for each in subjects:
                     each.read_gauges()
+                if time.monotonic() - start > IDLE_SECONDS:
+                    print("The soak was held up for so long that clients may time out.", flush=True)
+                if failed:
+                    break
         finally:
             over.set()
     for client, (each, kind) in clients.items():
