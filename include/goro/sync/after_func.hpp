@@ -15,7 +15,7 @@ class unlaunched {
 
   template <class Fn>
   unlaunched(origin from, Fn&& fn)
-      : record_(make_goroutine<detached>(from, detached{}, std::forward<Fn>(fn)).release()) {}
+      : record_(&make_goroutine<detached>(from, detached{}, std::forward<Fn>(fn))) {}
 
   goroutine& release() noexcept { return *record_.release(); }
 

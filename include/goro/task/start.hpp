@@ -196,10 +196,11 @@ constexpr bool check_detachable() noexcept {
   }
 }
 
-/// A record that has yet to be launched.
+/// A record that the caller must launch or discard. No smart pointer holds it, since that would be
+/// thirty more functions to compile for each kind of goroutine.
 template <class Sink, class SinkArg, class Fn, class... Args>
-auto make_goroutine(origin from, SinkArg&& sink, Fn&& fn, Args&&... args) {
-  return std::make_unique<function_goroutine<Sink, std::decay_t<Fn>, std::decay_t<Args>...>>(
+goroutine& make_goroutine(origin from, SinkArg&& sink, Fn&& fn, Args&&... args) {
+  return *new function_goroutine<Sink, std::decay_t<Fn>, std::decay_t<Args>...>(
       from, std::forward<SinkArg>(sink), std::forward<Fn>(fn), std::forward<Args>(args)...);
 }
 
@@ -208,10 +209,10 @@ inline constexpr const char* outside_runtime =
 
 template <class Sink, class SinkArg, class... Call>
 void start_goroutine(origin from, SinkArg&& sink, Call&&... call) {
-  auto record =
+  goroutine& record =
       make_goroutine<Sink>(from, std::forward<SinkArg>(sink), std::forward<Call>(call)...);
   thread_state& thread = this_thread();
-  launch(*record.release(), thread);
+  launch(record, thread);
   if (thread.lease.load(relaxed) == lease_state::lost) [[unlikely]] {
     preemption::pause_if_displaced(thread);
   }
