@@ -245,8 +245,8 @@ struct sleeping : suite<sleeping, 2> {
   }
 
   // Not on the heap, where Relacy does not track over-aligned types.
-  std::array<processor, 2> processors{processor(0, std::make_unique<model_reactor>()),
-                                      processor(1, std::make_unique<model_reactor>())};
+  std::array<processor, 2> processors{processor(0, owned<reactor>(new model_reactor)),
+                                      processor(1, owned<reactor>(new model_reactor))};
   scheduler host{goro::options{}};
   goroutine g;
 };
@@ -271,7 +271,7 @@ struct hand_off : suite<hand_off, 2> {
     }
   }
 
-  processor p{0, nullptr};
+  processor p{0, {}};
   machine m;
   datum uses;
 };

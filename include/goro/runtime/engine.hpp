@@ -27,10 +27,10 @@ inline void grow_descriptor_table() noexcept {
 }
 
 /// A P can have either backend, so a ring that is refused late costs only that P its ring.
-[[gnu::cold]] inline std::unique_ptr<reactor> make_reactor(scheduler& host) {
+[[gnu::cold]] inline owned<reactor> make_reactor(scheduler& host) {
   if (host.backend_in_use == backend::uring) {
     try {
-      return std::make_unique<uring_reactor>(host.settings.ring_entries);
+      return owned<reactor>(new uring_reactor(host.settings.ring_entries));
     } catch (const std::system_error& refusal) {
       if (host.settings.backend == backend::uring) throw;
       host.backend_in_use = backend::epoll;
@@ -38,7 +38,7 @@ inline void grow_descriptor_table() noexcept {
       append(host.backend_reason, "io_uring is not available: %s", refusal.what());
     }
   }
-  return std::make_unique<epoll_reactor>();
+  return owned<reactor>(new epoll_reactor);
 }
 
 /// Sets the number of Ps, or as near as there are threads for. Gives the number before.
@@ -54,7 +54,7 @@ inline void grow_descriptor_table() noexcept {
     for (const auto& p : host.processors()) p->io->notify();
   });
   for (std::size_t index = host.processors().size(); std::cmp_less(index, procs); ++index) {
-    auto fresh = std::make_unique<processor>(static_cast<int>(index), make_reactor(host));
+    owned<processor> fresh(new processor(static_cast<int>(index), make_reactor(host)));
     machine* const m = find_spare(host);
     if (!m) break;
     host.table[index] = std::move(fresh);
@@ -73,6 +73,10 @@ struct grave {
 };
 GORO_SHARED inline constinit atomic<grave*> the_newest_grave{nullptr};
 
+[[gnu::noinline]] inline owned<grave> make_scheduler(options settings) {
+  return owned<grave>(new grave{std::make_shared<scheduler>(std::move(settings))});
+}
+
 /// The first step of any ending. After it, no thread from outside queues anything.
 inline void mark_stopped(scheduler& host) noexcept {
   host.stopped.store(true);
@@ -81,7 +85,7 @@ inline void mark_stopped(scheduler& host) noexcept {
 
 /// The last step, once the Ps are closed. It takes `remains` if anything can still reach the
 /// scheduler, and otherwise frees the calls that its timers would have started.
-[[gnu::cold]] inline void wind_down(std::unique_ptr<grave>& remains, bool threads_ended) noexcept {
+[[gnu::cold]] inline void wind_down(owned<grave>& remains, bool threads_ended) noexcept {
   scheduler& host = *remains->host;
   for (const auto& p : host.processors()) p->io.reset();
   if (!threads_ended || host.count_goroutines() > 0) {
@@ -116,6 +120,28 @@ class basic_engine {
  private:
   /// How long a running goroutine has to reach a wait, so that its thread can be joined.
   static constexpr nanos grace = 10 * millisecond;
+
+  [[gnu::cold]] void start() {
+    if (is_simulating()) throw_panic("goro: a real runtime cannot be started in a simulation");
+    enable_heavy_barrier();
+    grow_descriptor_table();
+    trace_if_asked();
+    the_last_words.store(dump_before_abort);
+    if (host_.settings.dump_signal != 0) dumper_.emplace(host_, host_.settings.dump_signal);
+    if (host_.preempt_signal != 0) preemption::install(host_.preempt_signal);
+    const bool epoll = host_.settings.backend == backend::epoll;
+    host_.backend_in_use = epoll ? backend::epoll : backend::uring;
+    host_.backend_reason = epoll ? "epoll was asked for" : "io_uring is available";
+    try {
+      resize(host_, host_.settings.procs);
+      if (host_.procs == 0) throw_no_thread();
+      monitor_ = start_thread([&host = host_] { monitor::main(host); });
+      listing_.emplace(host_);
+    } catch (...) {
+      stop();
+      throw;
+    }
+  }
 
   void trace_if_asked() {
     std::string path = environment("GORO_TRACE");
@@ -189,7 +215,7 @@ class basic_engine {
 
   fork_guard running_;
   nanos patient_until_ = 0;
-  std::unique_ptr<grave> remains_;
+  owned<grave> remains_;
   scheduler& host_;
   std::thread monitor_;
   std::optional<trace> trace_;
@@ -199,27 +225,8 @@ class basic_engine {
 
 template <class Unused>
 basic_engine<Unused>::basic_engine(options chosen)
-    : remains_(new grave{std::make_shared<scheduler>(complete(std::move(chosen)))}),
-      host_(*remains_->host) {
-  if (is_simulating()) throw_panic("goro: a real runtime cannot be started in a simulation");
-  enable_heavy_barrier();
-  grow_descriptor_table();
-  trace_if_asked();
-  the_last_words.store(dump_before_abort);
-  if (host_.settings.dump_signal != 0) dumper_.emplace(host_, host_.settings.dump_signal);
-  if (host_.preempt_signal != 0) preemption::install(host_.preempt_signal);
-  const bool epoll = host_.settings.backend == backend::epoll;
-  host_.backend_in_use = epoll ? backend::epoll : backend::uring;
-  host_.backend_reason = epoll ? "epoll was asked for" : "io_uring is available";
-  try {
-    resize(host_, host_.settings.procs);
-    if (host_.procs == 0) throw_no_thread();
-    monitor_ = start_thread([&host = host_] { monitor::main(host); });
-    listing_.emplace(host_);
-  } catch (...) {
-    stop();
-    throw;
-  }
+    : remains_(make_scheduler(complete(std::move(chosen)))), host_(*remains_->host) {
+  start();
 }
 
 template <class Unused>

@@ -55,7 +55,7 @@ class runtime {
   static constexpr std::chrono::seconds default_grace{1};
 
   explicit runtime(options chosen = {})
-      : engine_(std::make_unique<detail::engine>(detail::as_guest(std::move(chosen)))),
+      : engine_(new detail::engine(detail::as_guest(std::move(chosen)))),
         host_(engine_->host().shared_from_this()) {}
   runtime(const runtime&) = delete;
   runtime& operator=(const runtime&) = delete;
@@ -178,7 +178,7 @@ class runtime {
     return host_->count_goroutines();
   }
 
-  std::unique_ptr<detail::engine> engine_;
+  detail::owned<detail::engine> engine_;
   const std::shared_ptr<detail::scheduler> host_;
   const cancel_context abandonment_ = context().with_cancel();
   std::mutex stopping_;

@@ -83,7 +83,7 @@ class context_state : public pool::allocated, public counted, public cancel_sour
   std::stop_token wind_up() {
     extras* rare = extras_.load(acquire);
     if (!rare) {
-      auto fresh = std::make_unique<extras>(*this);
+      owned<extras> fresh(new extras(*this));
       if (extras_.compare_exchange_strong(rare, fresh.get())) {
         rare = fresh.release();
         rare->stop->attach(*this);
@@ -120,7 +120,7 @@ class context_state : public pool::allocated, public counted, public cancel_sour
 
   /// Until now the shards' references to this were not counted, since it holds them too.
   void leave_to_shards() noexcept {
-    const std::unique_ptr<shard_set> shards(shards_.exchange(nullptr, relaxed));
+    const owned<shard_set> shards(shards_.exchange(nullptr, relaxed));
     revive(static_cast<std::uint32_t>(shards->size()));
   }
 
@@ -138,8 +138,7 @@ struct alignas(2 * cache_line) context_state::shard final : context_state {
 
 [[gnu::noinline]] inline void context_state::add_shards() {
   const scheduler* const host = this_thread().sched;
-  auto shards =
-      std::make_unique<shard_set>(static_cast<std::size_t>(std::min<int>(host->procs, 64)));
+  owned<shard_set> shards(new shard_set(static_cast<std::size_t>(std::min<int>(host->procs, 64))));
   for (auto& each : *shards)
     each = shared<context_state>(new shard(shared<context_state>::share(*this)));
   shard_set* none = nullptr;

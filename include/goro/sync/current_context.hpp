@@ -55,7 +55,7 @@ inline context current_context() {
   if (scope->given && !scope->outer) {
     return context(detail::share_context(scope->given).detach());
   }
-  if (!scope->mirror) scope->mirror = std::make_unique<detail::scope_mirror>(*scope);
+  if (!scope->mirror) scope->mirror.reset(new detail::scope_mirror(*scope));
   return static_cast<detail::scope_mirror&>(*scope->mirror).mirror;
 }
 

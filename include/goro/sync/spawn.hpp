@@ -97,7 +97,7 @@ class end_callback : stand_in {
     goroutine* const before = std::exchange(thread.current, thread.living());
     try {
       const user_section outside(thread);
-      const std::unique_ptr<end_callback> self(&static_cast<end_callback&>(record));
+      const owned<end_callback> self(&static_cast<end_callback&>(record));
       self->fn_();
     } catch (const cancelled&) {  // NOLINT(bugprone-empty-catch): a normal end, as for a goroutine
     }

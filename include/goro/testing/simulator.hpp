@@ -72,7 +72,7 @@ class simulator final : referee {
   explicit simulator(const simulation& setup)
       : max_steps_(setup.max_steps), runnable_(thread_, setup.seed) {
     enable_heavy_barrier();
-    host_.table[0] = std::make_unique<processor>(0, std::make_unique<idle_reactor>());
+    host_.table[0].reset(new processor(0, owned<reactor>(new idle_reactor)));
     p_ = host_.table[0].get();
     host_.created.store(1, release);
     host_.procs = 1;
@@ -231,8 +231,7 @@ class simulator final : referee {
 
   thread_state& thread_ = plain_thread();
   scheduler* const outer_ = thread_.sched;  ///< A `blocking` call's thread has one.
-  std::unique_ptr<grave> remains_ =
-      std::make_unique<grave>(std::make_shared<scheduler>(options{.procs = 1}));
+  owned<grave> remains_ = make_scheduler({.procs = 1});
   scheduler& host_ = *remains_->host;
   processor* p_ = nullptr;
   virtual_clock clock_;

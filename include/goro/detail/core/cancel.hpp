@@ -5,6 +5,7 @@
 // lock is held the child stays alive.
 #pragma once
 
+#include <goro/detail/core/owned.hpp>
 #include <goro/detail/core/waiter.hpp>
 
 #include <memory>
@@ -159,8 +160,8 @@ class cancel_scope : public cancel_source {
   waiter watch;  ///< The G's place in `waiters` while it is parked.
   fork_point* fork = nullptr;
   cancel_scope* const outer;
-  cancel_source* given = nullptr;      ///< The context that `with` was given.
-  std::unique_ptr<attachment> mirror;  ///< What `current_context` made of this scope.
+  cancel_source* given = nullptr;  ///< The context that `with` was given.
+  owned<attachment> mirror;        ///< What `current_context` made of this scope.
   const bool isolated;
 
  private:

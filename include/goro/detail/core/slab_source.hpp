@@ -5,6 +5,7 @@
 #pragma once
 
 #include <goro/detail/core/list.hpp>
+#include <goro/detail/core/owned.hpp>
 #include <goro/detail/core/spin_lock.hpp>
 
 #include <sys/mman.h>
@@ -126,7 +127,7 @@ class slab_source {
   }
 
   [[gnu::cold]] void add_chunk() {
-    auto fresh = std::make_unique<chunk>();
+    owned<chunk> fresh(new chunk);
     std::byte* const memory = fresh->memory = map_aligned();
     fresh->warm.owner = fresh->cold.owner = fresh.get();
 #if defined(GORO_ASAN)

@@ -5,12 +5,12 @@
 // which is how it leaves a P that its goroutine has moved away from.
 #pragma once
 
+#include <goro/detail/core/owned.hpp>
 #include <goro/detail/reactor/reactor.hpp>
 
 #include <sys/epoll.h>
 #include <sys/timerfd.h>
 
-#include <memory>
 #include <vector>
 
 namespace goro::detail {
@@ -108,7 +108,7 @@ class epoll_reactor final : public reactor {
     const auto index = static_cast<std::size_t>(request.fd) / page_length;
     try {
       if (index >= pages_.size()) pages_.resize(index + 1);
-      if (!pages_[index]) pages_[index] = std::make_unique<page>();
+      if (!pages_[index]) pages_[index].reset(new page());
     } catch (const std::bad_alloc&) {
       return finish(request, -ENOMEM, woken);
     }
@@ -207,7 +207,7 @@ class epoll_reactor final : public reactor {
 
   unique_fd epoll_;
   unique_fd timer_;
-  std::vector<std::unique_ptr<page>> pages_;  ///< The watches, by descriptor.
+  std::vector<owned<page>> pages_;  ///< The watches, by descriptor.
   bool timer_set_ = false;
   bool notified_ = false;  ///< A `notify` was harvested outside `sleep`, and must end the next one.
 };

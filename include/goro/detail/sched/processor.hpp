@@ -4,6 +4,7 @@
 // fields belong to that holder. The others say what other threads may do with them.
 #pragma once
 
+#include <goro/detail/core/owned.hpp>
 #include <goro/detail/reactor/reactor.hpp>
 #include <goro/detail/reactor/timer_queue.hpp>
 #include <goro/detail/sched/fork_list.hpp>
@@ -13,11 +14,11 @@
 namespace goro::detail {
 
 struct processor : sleeper {
-  processor(int position, std::unique_ptr<reactor> backend) noexcept
+  processor(int position, owned<reactor> backend) noexcept
       : index(position), io(std::move(backend)) {}
 
   const int index;
-  std::unique_ptr<reactor> io;
+  owned<reactor> io;
 
   // What the monitor and the searchers watch.
   atomic<machine*> holder{nullptr};

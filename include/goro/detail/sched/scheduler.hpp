@@ -44,7 +44,7 @@ struct scheduler : g_owner, std::enable_shared_from_this<scheduler> {
 
   /// Every P there has been. Those from `procs` on are retired: they serve their timers and I/O,
   /// but run no goroutines.
-  [[nodiscard]] std::span<const std::unique_ptr<processor>> processors() const noexcept {
+  [[nodiscard]] std::span<const owned<processor>> processors() const noexcept {
     return {table.data(), created.load(acquire)};
   }
 
@@ -66,7 +66,7 @@ struct scheduler : g_owner, std::enable_shared_from_this<scheduler> {
   const int cpus = affinity_cpus();
   hint<int> procs;
   atomic<std::size_t> created{0};  ///< Released once the P is in the table.
-  std::array<std::unique_ptr<processor>, max_procs> table;
+  std::array<owned<processor>, max_procs> table;
 
   alignas(cache_line) idle_set idle;
   alignas(cache_line) global_queue global;
