@@ -7,6 +7,8 @@
 
 #include <strings.h>
 
+#include <algorithm>
+
 namespace goro::detail {
 
 /// Empty if it is unset or blank.
@@ -24,7 +26,7 @@ inline void check_procs(int procs, const char* name) {
 
 [[gnu::cold]] inline int default_procs() {
   const std::string text = environment("GORO_PROCS");
-  if (text.empty()) return std::min(std::min(affinity_cpus(), quota_cpus()), max_procs);
+  if (text.empty()) return std::min({affinity_cpus(), quota_cpus(), max_procs});
   const std::int64_t procs = parse_number<std::int64_t>(text).value_or(0);
   if (procs >= 1 && procs <= max_procs) return static_cast<int>(procs);
   std::string complaint;

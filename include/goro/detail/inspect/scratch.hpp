@@ -30,7 +30,7 @@ class pile {
   pile() = default;
   pile(const pile&) = delete;
   pile& operator=(const pile&) = delete;
-  ~pile() { ::operator delete(items_); }
+  ~pile() { ::operator delete(block()); }
 
   [[nodiscard]] std::size_t size() const noexcept { return size_; }
   [[nodiscard]] T* begin() const noexcept { return items_; }
@@ -40,7 +40,7 @@ class pile {
   [[gnu::noinline]] void push(T item) {
     if (size_ == room_) {
       const std::size_t room = 2 * room_ + 16;
-      items_ = static_cast<T*>(move_block(items_, size_ * sizeof(T), room * sizeof(T)));
+      items_ = static_cast<T*>(move_block(block(), size_ * stride, room * stride));
       room_ = room;
     }
     items_[size_++] = item;
@@ -52,12 +52,16 @@ class pile {
   template <int (*Order)(const T&, const T&) noexcept>
   void sort() noexcept {
     if (size_ == 0) return;
-    std::qsort(items_, size_, sizeof(T), [](const void* a, const void* b) {
+    std::qsort(block(), size_, stride, [](const void* a, const void* b) {
       return Order(*static_cast<const T*>(a), *static_cast<const T*>(b));
     });
   }
 
  private:
+  static constexpr std::size_t stride = sizeof(T);  // NOLINT(bugprone-sizeof-expression): any T
+
+  [[nodiscard]] void* block() const noexcept { return static_cast<void*>(items_); }
+
   T* items_ = nullptr;
   std::size_t size_ = 0, room_ = 0;
 };
