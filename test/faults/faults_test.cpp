@@ -315,6 +315,19 @@ TEST_CASE("completions that overflow their queue each arrive once, while the rin
   CHECK((test::overflows_seen() > overflows_before) == has_ring());
 }
 
+TEST_CASE("a cancellation that misses its request is sent again") {
+  if (!has_ring()) return;
+  test::run(tiny(1), []() -> task<> {
+    const test::connection link = co_await workloads::connect();
+    co_await goro::sleep(1ms);
+    const fault misses(site::cancel, {0, 2, 1});
+    std::array<char, 1> buffer{};
+    const auto got = co_await goro::timeout(1ms, link.server.read(buffer));
+    EXPECT_EQ(got.error(), std::errc::timed_out);
+    EXPECT_EQ(misses.strikes(), 3);
+  });
+}
+
 TEST_CASE("a request that the ring refused is tried again while its P's goroutine computes") {
   if (!has_ring()) return;
   test::run(tiny(1), []() -> task<> {

@@ -85,6 +85,9 @@ void tamper_with(io_uring& ring, io_uring_sqe& entry) noexcept {
       if (const int error = error_at(site::watch)) return complete_with(ring, entry, -error);
       if (entry.len == IORING_POLL_ADD_MULTI) return;
       break;
+    case IORING_OP_ASYNC_CANCEL:
+      if (strikes(site::cancel)) complete_with(ring, entry, -ENOENT);
+      return;
     case IORING_OP_SENDMSG:
       // NOLINTNEXTLINE(performance-no-int-to-ptr)
       if (cut_to_first_part(entry.fd, *reinterpret_cast<const msghdr*>(entry.addr), part)) {

@@ -17,6 +17,7 @@ enum class site : std::uint8_t {
   enter,       ///< Submitting to a ring, and waiting in a ring or in epoll.
   batch,       ///< The kernel takes only half of a ring's entries.
   completion,  ///< The kernel says that it has dropped one.
+  cancel,      ///< The kernel does not find the request that it is asked to cancel.
   transfer,    ///< Reading, writing, accepting, opening, syncing and polling.
   length,      ///< A transfer on a stream moves only some of its bytes.
   count,

@@ -54,12 +54,15 @@ class reactor {
   /// False if there was plainly nothing to do.
   bool poll(g_list& woken) noexcept {
     if (in_flight_ == 0) return false;
+    if (cancels_are_overdue()) repeat_cancels();
     exchange(woken);
     return true;
   }
 
   /// Sleeps until the deadline, a completion or a `notify`.
   void wait(nanos deadline, g_list& woken) noexcept {
+    if (cancels_are_overdue()) repeat_cancels();
+    deadline = std::min<nanos>(deadline, repeat_at_);
     const bool hurry = has_orders() || !woken.empty();
     sleep(hurry ? 0 : deadline == never ? never : std::max<nanos>(deadline - now(), 0), woken);
   }
@@ -81,12 +84,14 @@ class reactor {
 
   void forget_cancel(io_request& request) noexcept {
     const spin_guard guard(inbox_lock_);
-    inbox_.erase_if_linked(request);
+    // Only for its first node does it matter which list erases.
+    (sent_cancels_.front() == &request ? sent_cancels_ : inbox_).erase_if_linked(request);
+    if (sent_cancels_.empty()) repeat_at_ = never;
   }
 
   /// Whether the holder is keeping I/O waiting.
   [[nodiscard]] bool has_work() const noexcept {
-    return in_flight_ > 0 && (has_orders() || has_completions());
+    return in_flight_ > 0 && (has_orders() || has_completions() || cancels_are_overdue());
   }
 
   /// Completes every request, which may not be submitted again, so that the kernel holds no buffer.
@@ -157,9 +162,12 @@ class reactor {
   io_request* take_cancel() noexcept {
     if (inbox_.empty()) return nullptr;
     const spin_guard guard(inbox_lock_);
-    const io_request* const first = inbox_.front();
+    io_request* const first = inbox_.front();
     if (!first || first->pending) return nullptr;
-    return inbox_.pop_front();
+    inbox_.erase(*first);
+    if (sent_cancels_.empty()) repeat_at_ = now() + 10 * millisecond;
+    sent_cancels_.push_back(*first);
+    return first;
   }
 
   void finish(io_request& request, int result, g_list& woken) noexcept {
@@ -169,6 +177,17 @@ class reactor {
   }
 
  private:
+  [[nodiscard]] bool cancels_are_overdue() const noexcept {
+    return repeat_at_ != never && now() >= repeat_at_;
+  }
+
+  /// io_uring cannot find a request that is between two tries, and may then go back to waiting.
+  [[gnu::cold]] void repeat_cancels() noexcept {
+    const spin_guard guard(inbox_lock_);
+    while (io_request* const request = sent_cancels_.pop_front()) inbox_.push_back(*request);
+    repeat_at_ = never;
+  }
+
   request_queue writes_, reads_;  ///< The batch that is being taken.
   request_queue next_writes_, next_reads_;
   hint<std::size_t> pending_;
@@ -178,7 +197,8 @@ class reactor {
   unique_fd wake_fd_;
 
   spin_lock inbox_lock_;
-  list<io_request> inbox_;
+  list<io_request> inbox_, sent_cancels_;
+  hint<nanos> repeat_at_ = never;
 };
 
 }  // namespace goro::detail
