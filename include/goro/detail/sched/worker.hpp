@@ -321,11 +321,7 @@ class worker {
         continue;
       }
       if (std::exchange(interrupted_, false)) {
-        // A timer's goroutine goes first, but whatever it hands over to does not.
-        if (goroutine* const g = std::exchange(jumped_, true) ? nullptr : p_->queue.take_next()) {
-          interrupted_ = true;
-          return g;
-        }
+        if (goroutine* const g = take_jumper()) return g;
         if (resume_paused()) return nullptr;
       }
       goroutine* g = find_own_work();
@@ -345,6 +341,13 @@ class worker {
       looked_again = !looked_again && has_own_work();
       if (!looked_again) searcher_.sleep(*p_, woken);
     }
+  }
+
+  /// A timer's goroutine goes before a preempted one, but whatever it hands over to does not.
+  goroutine* take_jumper() noexcept {
+    goroutine* const g = std::exchange(jumped_, true) ? nullptr : p_->queue.take_next();
+    interrupted_ = g != nullptr;
+    return g;
   }
 
   goroutine* find_own_work() noexcept {
