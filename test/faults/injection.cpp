@@ -74,7 +74,10 @@ bool cut_to_first_part(int fd, const msghdr& message, iovec& part) noexcept {
 
 /// Turns an entry into one that does nothing, and completes with `result`.
 void complete_with(io_uring& ring, io_uring_sqe& entry, int result) noexcept {
-  io_uring_prep_msg_ring(&entry, ring.ring_fd, static_cast<unsigned>(result), entry.user_data, 0);
+  // A newer liburing clears an entry when it hands it out, not when it prepares it.
+  const std::uint64_t tag = entry.user_data;
+  entry = {};
+  io_uring_prep_msg_ring(&entry, ring.ring_fd, static_cast<unsigned>(result), tag, 0);
   entry.flags = IOSQE_CQE_SKIP_SUCCESS;
 }
 

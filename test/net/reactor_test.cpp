@@ -375,6 +375,7 @@ TEST_CASE("a ring that finds no memory shrinks, or leaves its P to epoll") {
 
 TEST_CASE("9,000 connections are served at once, and an idle one costs under 1 KB and no CPU") {
   test::expect_success(test::run_in_child([] {
+    prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0);  // The unused end of a huge page is no connection's.
     goro::run({.procs = 2}, []() -> task<> {
       const int count = affordable_connections(test::scaled(9000));
       const auto listener = test::listen();

@@ -441,8 +441,10 @@ TEST_CASE("the dump signal prints a dump, and the program goes on") {
     goro::run({.dump_signal = SIGQUIT}, []() -> goro::task<> {
       goro::go(receive, goro::chan<int>());
       co_await dump_when_waiting(1);
+      const auto printed = [] { return std::filesystem::file_size("/proc/self/fd/2"); };
+      const std::uintmax_t by_catch2 = printed();
       kill(getpid(), SIGQUIT);
-      co_await test::until([] { return std::filesystem::file_size("/proc/self/fd/2") > 0; });
+      co_await test::until([&] { return printed() > by_catch2; });
     });
   });
   CHECK(child.succeeded());
