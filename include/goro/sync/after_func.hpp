@@ -42,14 +42,19 @@ class delayed_call : timer_node, public pool::allocated, public counted {
   }
   virtual ~delayed_call() = default;
 
-  /// Stops it, and sets it again if there is a time. True if it had been set and had not fired.
+  // Each gives true if it had been set and had not fired.
+  bool stop() noexcept { return replace({}, std::nullopt); }
+
   GORO_ON_DEMAND
-  bool set(std::optional<nanos> time) {
-    if (host_->stopped.load()) time.reset();  // It would never fire, and so never be freed.
-    unlaunched other;
-    if (time)
-      other = {{*host_, site_},
-               [self = shared<delayed_call>::share(*this)] { return self->call(); }};
+  bool set(nanos time) {
+    if (host_->stopped.load()) return stop();  // It would never fire, and so never be freed.
+    auto job = [self = shared<delayed_call>::share(*this)] { return self->call(); };
+    return replace({{*host_, site_}, std::move(job)}, time);
+  }
+
+ private:
+  /// The goroutine that it had is freed with `other`, once the lock is released.
+  bool replace(unlaunched other, std::optional<nanos> time) noexcept {
     const spin_guard guard(lock_);
     const bool stopped = timer_queue::disarm(*this);
     std::swap(next_, other);
@@ -57,7 +62,6 @@ class delayed_call : timer_node, public pool::allocated, public counted {
     return stopped;
   }
 
- private:
   virtual task<> call() = 0;
 
   std::uint16_t site_;
@@ -100,8 +104,7 @@ class func_timer {
 
   // NOLINTBEGIN(*-nodiscard)
   /// True if it prevented the call. It does not wait for one that has started.
-  GORO_ON_DEMAND
-  bool stop() const { return call_->set(std::nullopt); }
+  bool stop() const { return call_->stop(); }
 
   /// Moves the call, and gives true, or else schedules another.
   template <class Rep, class Period>
