@@ -457,6 +457,25 @@ TEST_CASE("an after_func that outlives its runtime frees its function, and is no
   CHECK(rt.stats().goroutines == 0);
 }
 
+TEST_CASE("an after_func that is reset just as its runtime stops frees its function") {
+  const auto held = std::make_shared<int>();
+  for (int round = 0; round < 20; ++round) {
+    goro::runtime rt({.procs = 1});
+    std::vector<goro::func_timer> timers;
+    rt.block_on([&] {
+      while (timers.size() < 4000) timers.push_back(goro::after_func(1h, [held] {}));
+    });
+    std::latch resetting(1);
+    const std::jthread resetter([&] {
+      resetting.count_down();
+      for (const auto& timer : timers) timer.reset(1h);
+    });
+    resetting.wait();
+    rt.shutdown();
+  }
+  CHECK(held.use_count() == 1);
+}
+
 TEST_CASE("a shutdown abandons a goroutine whose channel or mutex has been destroyed") {
   auto c = std::make_unique<goro::chan<int>>();
   auto m = std::make_unique<goro::mutex>();

@@ -47,9 +47,11 @@ class delayed_call : timer_node, public pool::allocated, public counted {
 
   GORO_ON_DEMAND
   bool set(nanos time) {
-    if (host_->stopped.load()) return stop();  // It would never fire, and so never be freed.
     auto job = [self = shared<delayed_call>::share(*this)] { return self->call(); };
-    return replace({{*host_, site_}, std::move(job)}, time);
+    const bool moved = replace({{*host_, site_}, std::move(job)}, time);
+    // Only now, as a runtime that has just stopped took no timer, and would never free this.
+    if (host_->stopped.load()) stop();
+    return moved;
   }
 
  private:
