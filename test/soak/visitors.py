@@ -4,6 +4,7 @@
 import random
 import socket
 import ssl
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from itertools import count
@@ -85,9 +86,10 @@ class HttpVisitor(Visitor):
     def flood(self) -> int:
         """Never reads, so that the server's write stalls. The server must hang up."""
         with self.connection() as peer, suppress(ConnectionError, ssl.SSLEOFError):
-            for _ in range(10_000):
+            for _ in range(2000):
                 peer.send(self.post(bytes(50_000)))
-            raise AssertionError("the server took 500 MB from a client who never read")
+                time.sleep(0.005)  # For half a second before it closes, it discards all it gets.
+            raise AssertionError("the server took 100 MB from a client who never read")
         return 1
 
 
