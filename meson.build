@@ -1,7 +1,7 @@
 project(
   'goro',
   'cpp',
-  version: '0.1.0',
+  version: '0.1.1',
   license: 'MIT',
   meson_version: '>=1.0.0',
   default_options: ['cpp_std=c++20', 'buildtype=debugoptimized', 'warning_level=3'],

@@ -320,34 +320,32 @@ class worker {
         serve_retired(woken);
         continue;
       }
-      if (std::exchange(interrupted_, false)) {
-        if (goroutine* const g = take_jumper()) return g;
-        if (resume_paused()) return nullptr;
-      }
-      goroutine* g = find_own_work();
-      if (!g && p_->lender) {
+      if (goroutine* const g = take_jumper()) return g;
+      if (std::exchange(interrupted_, false) && resume_paused()) return nullptr;
+      if (goroutine* const g = find_own_work()) return end_search(*g);
+      if (p_->lender) {
         searcher_.sleep_retired(*p_, woken);
         continue;
       }
-      if (!g && resume_paused()) return nullptr;
-      if (!g) g = searcher_.search(*p_, [this] { return has_own_work(); });
-      if (g) {
-        searcher_.stop_searching();
-        p_->checked_at = now();
-        searcher_.resume_work(p_->checked_at);
-        return g;
-      }
+      if (resume_paused()) return nullptr;
+      goroutine* const g = searcher_.search(*p_, [this] { return has_own_work(); });
+      if (g) return end_search(*g);
       // Only once: a ring may flag work that is another thread's to finish, however long it takes.
       looked_again = !looked_again && has_own_work();
       if (!looked_again) searcher_.sleep(*p_, woken);
     }
   }
 
+  goroutine* end_search(goroutine& found) noexcept {
+    searcher_.stop_searching();
+    p_->checked_at = now();
+    searcher_.resume_work(p_->checked_at);
+    return &found;
+  }
+
   /// A timer's goroutine goes before a preempted one, but whatever it hands over to does not.
   goroutine* take_jumper() noexcept {
-    goroutine* const g = std::exchange(jumped_, true) ? nullptr : p_->queue.take_next();
-    interrupted_ = g != nullptr;
-    return g;
+    return !interrupted_ || std::exchange(jumped_, true) ? nullptr : p_->queue.take_next();
   }
 
   goroutine* find_own_work() noexcept {
