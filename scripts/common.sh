@@ -18,7 +18,7 @@ have() {
     qemu-system-x86) command -v qemu-system-x86_64 ;;
     qemu-user) command -v qemu-aarch64 ;;
     redis-tools) command -v redis-cli && command -v redis-benchmark ;;
-    lib* | llvm-* | python3-*)
+    lib* | llvm-* | python3-* | *-dev)
       [[ $(dpkg-query --show --showformat='${db:Status-Status}' "$1") == installed ]]
       ;;
     *) command -v "$1" ;;
