@@ -1,6 +1,7 @@
 // The ways in which completion-based I/O goes wrong: races with cancellation and close, full rings,
 // threads and runtimes that end, and kernels that refuse.
 #include "../io/helpers.hpp"
+#include "sched/process.hpp"
 
 #include <linux/filter.h>
 #include <linux/seccomp.h>
@@ -63,12 +64,6 @@ task<std::vector<test::connection>> connect_many(int count) {
   std::vector<test::connection> links;
   while (std::ssize(links) < count) links.push_back(co_await test::connect_through(listener));
   co_return links;
-}
-
-long resident_bytes() {
-  long mapped = 0, resident = 0;
-  std::ifstream("/proc/self/statm") >> mapped >> resident;
-  return resident * getpagesize();
 }
 
 bool thread_exists(pid_t thread) { return tgkill(getpid(), thread, 0) == 0; }
@@ -382,7 +377,7 @@ TEST_CASE("9,000 connections are served at once, and an idle one costs under 1 K
       const net::address where = listener.local_address();
       std::vector<int> clients(static_cast<std::size_t>(count));
       goro::wait_group servers;
-      const long before = resident_bytes();
+      const long before = test::process::resident_bytes();
       for (int& client : clients) {
         // Out of the servers' range, as if in another process: epoll's tables go by number.
         const int low = socket(AF_INET, SOCK_STREAM, 0);
@@ -399,7 +394,7 @@ TEST_CASE("9,000 connections are served at once, and an idle one costs under 1 K
       }
       co_await goro::sleep(100ms);
       EXPECT(co_await test::cpu_used_in(300ms) < 60ms);
-      const long each = (resident_bytes() - before) / count;
+      const long each = (test::process::resident_bytes() - before) / count;
       fmt::print("{} bytes for each of {} connections\n", each, count);
       if (!test::sanitized && count == 9000) EXPECT(each < 1024);
 

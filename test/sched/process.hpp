@@ -22,7 +22,9 @@ inline long status(const std::string& label) {
 }
 
 inline long threads() { return status("Threads:"); }
-inline long resident_bytes() { return status("VmRSS:") * 1024; }
+
+/// Without code, which comes in on first use, in pieces whose size depends on the page cache.
+inline long resident_bytes() { return status("RssAnon:") * 1024; }
 
 /// The threads that run goroutines, or are spares.
 inline int workers() {

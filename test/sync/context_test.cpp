@@ -1,4 +1,5 @@
 #include "fixtures.hpp"
+#include "sched/process.hpp"
 
 #include <stop_token>
 
@@ -28,12 +29,6 @@ goro::cancel_context ended_context() {
   auto ctx = context().with_cancel();
   ctx.cancel();
   return ctx;
-}
-
-std::ptrdiff_t resident_bytes() {
-  std::ptrdiff_t size = 0, resident = 0;
-  std::ifstream("/proc/self/statm") >> size >> resident;
-  return resident * sysconf(_SC_PAGESIZE);
 }
 
 }  // namespace
@@ -203,10 +198,10 @@ TEST_CASE("a million short-lived children leave no memory behind") {
       }
     };
     co_await use_children(10'000);
-    const std::ptrdiff_t before = resident_bytes();
+    const long before = test::process::resident_bytes();
     co_await use_children(test::scaled(1'000'000));
     // A sanitizer holds on to freed memory, and finds leaks by itself.
-    if (!test::sanitized) EXPECT(resident_bytes() - before < 4'000'000);
+    if (!test::sanitized) EXPECT(test::process::resident_bytes() - before < 4'000'000);
     co_await test::until([&] { return live == 0; });
     EXPECT(!parent.err());
   });
