@@ -27,6 +27,7 @@ io_test_files = [
   'net/reactor_test.cpp',
   'net/socket_test.cpp',
   'runtime/embed_test.cpp',
+  'runtime/shutdown_test.cpp',
   'sync/cancel_race_test.cpp',
 ]
 

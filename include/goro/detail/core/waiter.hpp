@@ -30,6 +30,22 @@ enum class outcome : std::uint8_t {
   threw,      ///< Polling threw, and the exception is in transit.
 };
 
+/// Tries to become the one waker of a G that waits in several places.
+[[nodiscard, gnu::noinline]] inline bool claim_shared(
+    goroutine& g, std::uint8_t bits = claim_bit::claimed) noexcept {
+  backoff wait;
+  for (std::uint8_t seen = g.claim.load(acquire);;) {
+    if (seen & claim_bit::trial) {
+      wait.pause();
+      seen = g.claim.load(acquire);
+    } else if (seen & claim_bit::claimed) {
+      return false;
+    } else if (g.claim.compare_exchange_weak(seen, seen | bits, acquire)) {
+      return true;
+    }
+  }
+}
+
 struct waiter : list_node {
   waiter() = default;
   /// Only one that is not waiting is ever copied, so there is little to copy.
@@ -54,22 +70,7 @@ struct waiter : list_node {
   [[nodiscard]] bool claim(std::uint8_t bits = claim_bit::claimed) const noexcept {
     if (g->owner && g->owner->stopped.load(relaxed)) [[unlikely]]
       return false;
-    return exclusive || claim_shared(bits);
-  }
-
- private:
-  [[nodiscard, gnu::noinline]] bool claim_shared(std::uint8_t bits) const noexcept {
-    backoff wait;
-    for (std::uint8_t seen = g->claim.load(acquire);;) {
-      if (seen & claim_bit::trial) {
-        wait.pause();
-        seen = g->claim.load(acquire);
-      } else if (seen & claim_bit::claimed) {
-        return false;
-      } else if (g->claim.compare_exchange_weak(seen, seen | bits, acquire)) {
-        return true;
-      }
-    }
+    return exclusive || claim_shared(*g, bits);
   }
 };
 

@@ -52,10 +52,21 @@ class halt {
   runtime_section section_;
 };
 
+/// A goroutine cannot leave the queue of an object that has been destroyed. Claiming it, and never
+/// letting go, keeps a cancellation from waking it to try. True if it is such a one.
+inline bool strand_if_orphaned(goroutine& g) noexcept {
+  bool orphaned = false;
+  const target_sink note = [](void* flag, const wait_target& target) {
+    if (target.destroyed) *static_cast<bool*>(flag) = true;
+  };
+  if (g.pending && g.pending->describe) g.pending->describe(g.awaiter(), note, &orphaned);
+  if (orphaned) (void)claim_shared(g);
+  return orphaned;
+}
+
 /// From now on, every wait of every goroutine throws `cancelled`, unless it is a join or shielded.
 /// The goroutines that are waiting are made to look again, and the scheduler loop does the rest.
 inline void cancel_goroutines(scheduler& host) noexcept {
-  cancel_now(host.ended_scope);
   const halt halted(host);
   std::vector<goroutine*> waiting;
   try {
@@ -64,7 +75,9 @@ inline void cancel_goroutines(scheduler& host) noexcept {
     });
   } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the rest will be abandoned
   }
+  std::erase_if(waiting, [](goroutine* g) { return strand_if_orphaned(*g); });
   waking woken;
+  host.ended_scope.cancel(cancel_reason::cancelled, {}, woken);
   for (goroutine* const g : waiting) {
     if (g->scope) {
       cancel_outermost(*g->scope, woken);

@@ -95,12 +95,7 @@ class basic_awaiter : protected continuation {
     attempt_later(rest);
   }
 
-  /// A goroutine cannot leave the queue of an object that has been destroyed, so it is left there.
-  static void rouse_shared(continuation& rest, goroutine& g, g_list& woken) noexcept {
-    bool orphaned = false;
-    static_cast<basic_awaiter&>(rest).self().cases().each(
-        [&](const auto& op, std::size_t) { orphaned = orphaned || op.orphaned != 0; });
-    if (orphaned) return;
+  static void rouse_shared(continuation&, goroutine& g, g_list& woken) noexcept {
     wake_to_retry(g, woken);
   }
 
@@ -183,7 +178,7 @@ class operation_awaiter : public basic_awaiter<operation_awaiter<Op>, Op::timed>
 
   static void rouse(continuation& rest, goroutine&, g_list& woken) noexcept {
     Op& op = static_cast<operation_awaiter&>(rest).op_;
-    if (Op::is_join || op.orphaned != 0) return;
+    if (Op::is_join) return;
     const operation_guard guard(op.lock());
     if (op.outcome != outcome::pending) return;
     op.delist(woken);
