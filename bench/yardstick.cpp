@@ -40,7 +40,7 @@ goro::task<> yield(number n) {
   std::atomic<number> total = 0;
   co_await together(100, [&]() -> goro::task<> {
     number turns = 0;
-    for (; turns < n / 100; ++turns) co_await goro::yield();
+    for (const number each = n / 100; turns < each; ++turns) co_await goro::yield();
     total += turns;
   });
   check(total, n / 100 * 100);
@@ -114,7 +114,7 @@ goro::task<> mutex(number n) {
   goro::mutex lock;
   number count = 0;
   co_await together(100, [&]() -> goro::task<> {
-    for (number i = 0; i < n / 100; ++i) {
+    for (number left = n / 100; left > 0; --left) {
       const auto guard = co_await lock.lock();
       ++count;
     }
