@@ -73,7 +73,11 @@ class wait_group {
     }
   }
 
+  // Other cores count down while the group's owner writes what lies beside it. This is not
+  // `alignas`, which another library's coroutine frame would not honour.
+  [[maybe_unused]] std::array<std::byte, detail::cache_line - 8> before_{};
   detail::counter count_;
+  [[maybe_unused]] std::array<std::byte, detail::cache_line - sizeof count_> after_{};
 };
 
 }  // namespace goro
