@@ -66,8 +66,8 @@ struct job : goroutine {
   datum touches;
 };
 
-/// An owner pushes, overflows and pops a ring of four while two thieves steal. Each goroutine is
-/// taken once, by a thread that sees what its producer wrote.
+/// An owner pushes, overflows and pops from both ends a ring of four while two thieves steal. Each
+/// goroutine is taken once, by a thread that sees what its producer wrote.
 struct run_queues : suite<run_queues, 3> {
   static void take(goroutine* g) {
     if (g) static_cast<job*>(g)->touches.bump();
@@ -83,7 +83,9 @@ struct run_queues : suite<run_queues, 3> {
         while (ousted && !mine.push(*ousted)) {
           for (g_list half = mine.take_half(); !half.empty();) take(half.pop());
         }
+        if (ousted) mine.note_newborn();
         if (&each == &jobs[2]) take(mine.pop());
+        if (&each >= &jobs[4] && rl::rand(2) == 0) take(mine.pop_newborn());
       }
       take(mine.take_next());
     } else {

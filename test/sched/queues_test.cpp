@@ -77,6 +77,29 @@ TEST_CASE("a run queue is first in, first out, and gives up its older half when 
   CHECK(queue.empty());
 }
 
+TEST_CASE("the newborn leave newest first, but only from behind a backlog and from the very end") {
+  const std::uint32_t ahead = GENERATE(run_queue::backlog - 1, run_queue::backlog);
+  const bool followed = GENERATE(false, true);
+  ledger records(ahead + 3);
+  run_queue queue;
+  fill(queue, records, ahead);
+  for (const std::size_t index : {ahead, ahead + 1}) {
+    REQUIRE(queue.push(records[index]));
+    queue.note_newborn();
+  }
+  if (followed) REQUIRE(queue.push(records[ahead + 2]));
+
+  const goro::detail::runtime_section section;
+  if (ahead == run_queue::backlog && !followed) {
+    CHECK(queue.pop_newborn() == &records[ahead + 1]);
+    CHECK(queue.pop_newborn() == &records[ahead]);
+  } else {
+    CHECK(queue.pop_newborn() == nullptr);
+  }
+  CHECK(!queue.has_newborn());
+  CHECK(queue.pop() == &records[0]);
+}
+
 TEST_CASE("a thief takes the older half of a run queue, rounded up") {
   const std::uint32_t count = GENERATE(1U, 2U, 3U, 100U, 255U, 256U);
   ledger records(count);

@@ -176,6 +176,39 @@ TEST_CASE("a chain of goroutines that each start the next starves nothing") {
   });
 }
 
+TEST_CASE("an endless tree of goroutines does not starve the backlog that it jumps") {
+  struct branch {
+    const std::atomic<int>& ahead;
+    goro::wait_group& tree;
+    void operator()() const {
+      if (ahead == 0) return;
+      tree.go(*this);
+      tree.go([] {});
+    }
+  };
+  test::run_on_1([]() -> goro::task<> {
+    std::atomic<int> ahead = 100;
+    goro::wait_group all;
+    all.go(branch{ahead, all});
+    for (int left = ahead; left > 0; --left) all.go([&] { --ahead; });
+    co_await all.wait();
+    EXPECT_EQ(ahead, 0);
+  });
+}
+
+TEST_CASE("goroutines that are started together on an idle P begin in that order") {
+  test::run(without_preemption(1), []() -> goro::task<> {
+    for (const bool yields : {false, true}) {
+      std::vector<int> order;
+      goro::wait_group all;
+      for (int index = 0; index < 100; ++index) all.go([&order, index] { order.push_back(index); });
+      if (yields) co_await goro::yield();
+      co_await all.wait();
+      EXPECT(order.size() == 100 && std::ranges::is_sorted(order));
+    }
+  });
+}
+
 TEST_CASE("every goroutine runs once, through overflow and stealing") {
   test::run_on_1_2_16([]() -> goro::task<> {
     std::vector<int> runs(test::scaled(100'000));

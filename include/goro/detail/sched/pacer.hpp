@@ -14,7 +14,7 @@ class pacer {
  public:
   [[nodiscard]] int budget() const noexcept { return budget_; }
 
-  /// A turn lasts while one goroutine runs, or a chain of them hand over through `runnext`.
+  /// A turn lasts while one goroutine runs, and then those that it hands over to or starts.
   void begin_turn() noexcept { turn_length_ = unmeasured; }
 
   /// Takes the time that the last budget lasted. True if the turn is over.

@@ -6,8 +6,8 @@
 //   tail_   released by the owner after it fills a slot, acquired by thieves before they read it
 //   head_   released by a consumer after it reads slots, acquired by the owner before a reuse
 //
-// Thieves also take a lock, which the owner never waits for. While it is biased to the owner, no
-// thief is at work, and plain stores do in place of the owner's read-modify-writes.
+// Thieves also take a lock. While it is biased to the owner, no thief is at work, and plain stores
+// do in place of the owner's read-modify-writes. The owner holds it to take `tail_` back.
 #pragma once
 
 #include <goro/detail/core/goroutine.hpp>
@@ -19,6 +19,7 @@ namespace goro::detail {
 class run_queue {
  public:
   static constexpr std::uint32_t capacity = 256;
+  static constexpr std::uint32_t backlog = capacity / 16;
 
   /// Exact only for an owner with no thieves about. It leaves out `runnext`.
   [[nodiscard]] std::uint32_t size() const noexcept {
@@ -54,6 +55,31 @@ class run_queue {
       }
       if (head_.compare_exchange_weak(head, head + 1, acq_rel, acquire)) return g;
     }
+    return nullptr;
+  }
+
+  // For the owner. The newborn are what `push_new` has put at the ring's end, with nothing between.
+
+  /// After pushing one.
+  void note_newborn() noexcept {
+    const std::uint32_t tail = tail_.load(relaxed);
+    newborn_ = std::exchange(newborn_end_, tail) == tail - 1 ? newborn_ + 1 : 1;
+  }
+
+  [[nodiscard]] bool has_newborn() const noexcept { return newborn_ != 0; }
+  void forget_newborn() noexcept { newborn_ = 0; }
+
+  /// Takes the newest, if a backlog is ahead of them. Otherwise they keep their places for good.
+  goroutine* pop_newborn(thread_state& thread = this_thread()) noexcept {
+    if (tail_.load(relaxed) == newborn_end_ && size() >= newborn_ + backlog) {
+      const operation_guard alone(&thieves_, thread);
+      if (size() > 0) {
+        --newborn_;
+        tail_.store(--newborn_end_, relaxed);  // The unlock releases it to the next thief.
+        return slot(newborn_end_).load(relaxed);
+      }
+    }
+    forget_newborn();
     return nullptr;
   }
 
@@ -134,6 +160,7 @@ class run_queue {
 
   atomic<goroutine*> next_{nullptr};
   spin_lock thieves_;
+  std::uint32_t newborn_ = 0, newborn_end_ = 0;  ///< How many, and `tail_` just after the last.
   alignas(cache_line) atomic<std::uint32_t> head_{0};
   atomic<std::uint32_t> tail_{0};
   alignas(cache_line) std::array<atomic<goroutine*>, capacity> slots_{};

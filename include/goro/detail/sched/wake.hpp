@@ -88,6 +88,20 @@ inline void push_next(const thread_state& thread, processor& p, goroutine& g) no
   }
 }
 
+/// One new goroutine is a hand-over. Several go to the ring in order, and do not each pass through
+/// `runnext`, which would take an exchange whenever a thief is about.
+inline void push_new(const thread_state& thread, processor& p, goroutine& g) noexcept {
+  if (!p.queue.has_next() && !p.queue.has_newborn()) return push_next(thread, p, g);
+  scheduler& host = *thread.sched;
+  const auto append = [&](goroutine& each) {
+    push_local(host, p, each);
+    p.queue.note_newborn();
+  };
+  if (goroutine* const first = p.queue.take_next(thread)) append(*first);
+  append(g);
+  announce_surplus(host);
+}
+
 /// Lets go of a claimed G. True if it is one of this thread's runtime, for the caller to queue.
 inline bool release_claimed(goroutine& g, thread_state& thread) noexcept {
   if (!finish_waking(g)) [[unlikely]]
@@ -155,7 +169,7 @@ class waking : public g_list {
   if (thread.watching) [[unlikely]]
     observe_ready(g, thread);
   if (p) [[likely]] {
-    push_next(thread, *p, g);
+    push_new(thread, *p, g);
   } else {
     inject(g);
   }

@@ -3,6 +3,9 @@
 // It runs `runnext`, then its own ring, and when both are empty it tries timers and I/O, the global
 // queue, forks, preempted goroutines and the other Ps before it sleeps. So that a busy P starves
 // none of those, it also visits them at every checkpoint, about every 20 µs (see pacer.hpp).
+//
+// Behind a backlog, the goroutines that a turn starts run within that turn, newest first. A tree of
+// them is then walked depth first, in the cache, where a FIFO would unfold it level by level.
 #pragma once
 
 #include <goro/detail/sched/execute.hpp>
@@ -71,8 +74,9 @@ class worker {
   }
 
   [[gnu::noinline]] GORO_FLATTEN void work() noexcept {
+    thread_state& thread = this_thread();  // `thread_` would be loaded again after every barrier.
     while (p_) {
-      if (goroutine* const g = next_goroutine()) run(*g);
+      if (goroutine* const g = next_goroutine(thread)) run(*g, thread);
     }
   }
 
@@ -87,13 +91,17 @@ class worker {
     return true;
   }
 
-  GORO_STEP goroutine* next_goroutine() noexcept {
-    if (--thread_.budget < 0) [[unlikely]]
+  GORO_STEP goroutine* next_goroutine(thread_state& thread) noexcept {
+    if (--thread.budget < 0) [[unlikely]]
       checkpoint();
     if (!interrupted_) [[likely]] {
-      if (goroutine* const g = p_->queue.take_next(thread_)) return g;
+      run_queue& queue = p_->queue;
+      if (goroutine* const g = queue.take_next(thread)) return g;
+      if (queue.has_newborn()) [[unlikely]] {
+        if (goroutine* const g = queue.pop_newborn(thread)) return g;
+      }
       pacer_.begin_turn();
-      if (goroutine* const g = p_->queue.pop(thread_)) return g;
+      if (goroutine* const g = queue.pop(thread)) return g;
     }
     goroutine* const g = find_work();
     if (g && host_.ended_scope.ended()) [[unlikely]]
@@ -121,24 +129,24 @@ class worker {
     p_->asleep = false;
   }
 
-  GORO_STEP void run(goroutine& g) noexcept {
+  GORO_STEP void run(goroutine& g, thread_state& thread) noexcept {
     for (;;) {
       bool had_scope = false;
       stop_cause cause{};
-      if (thread_.watching | (g.tag & goroutine::timed)) [[unlikely]] {
+      if (thread.watching | (g.tag & goroutine::timed)) [[unlikely]] {
         bool observed_scope = false;  // Its address escapes, so `had_scope` can stay in a register.
-        cause = execute_observed(g, thread_, observed_scope);
+        cause = execute_observed(g, thread, observed_scope);
         had_scope = observed_scope;
       } else {
-        cause = execute(g, thread_, had_scope);
+        cause = execute(g, thread, had_scope);
       }
       const bool runnable = cause >= stop_cause::rescheduled;
-      if (thread_.lease.load(relaxed) != lease_state::held && !renew_lease()) [[unlikely]] {
+      if (thread.lease.load(relaxed) != lease_state::held && !renew_lease()) [[unlikely]] {
         if (runnable) inject(g);
         return;
       }
       if (cause == stop_cause::rescheduled) {
-        if (!checkpoint(thread_.next == step::check_in) && !interrupted_) {
+        if (!checkpoint(thread.next == step::check_in) && !interrupted_) {
           announce_passed_over();
           continue;
         }
@@ -149,7 +157,7 @@ class worker {
                                             : p_->forks.promote_newest());
       }
       // Left in `runnext`, a goroutine could be moved behind the one that yields to it.
-      if (cause == stop_cause::yielded) adopt(p_->queue.take_next(thread_));
+      if (cause == stop_cause::yielded) adopt(p_->queue.take_next(thread));
       if (runnable) requeue(g);
       return;
     }
@@ -181,15 +189,17 @@ class worker {
 
   /// Puts a goroutine behind all that are waiting, so behind the global queue if there is one.
   void requeue(goroutine& g) noexcept {
-    if (!host_.global.empty()) [[unlikely]] {
+    scheduler& host = host_;
+    processor& p = *p_;
+    if (!host.global.empty()) [[unlikely]] {
       g_list single;
       single.push(g);
-      host_.global.push(single);
-      return wake_searcher(host_);
+      host.global.push(single);
+      return wake_searcher(host);
     }
-    const bool company = !p_->queue.empty();
-    push_local(host_, *p_, g);
-    if (company) announce_surplus(host_);
+    const bool company = !p.queue.empty();
+    push_local(host, p, g);
+    if (company) announce_surplus(host);
   }
 
   void adopt(goroutine* g) noexcept {
@@ -245,7 +255,10 @@ class worker {
       thread_.budget = 0;
     }
 
-    if (turn_over) pacer_.begin_turn();
+    if (turn_over) {
+      p.queue.forget_newborn();
+      pacer_.begin_turn();
+    }
     // NOLINTNEXTLINE(readability-container-size-empty): `empty` counts `runnext` too
     return jumped || (turn_over && p.queue.size() > 0);
   }
