@@ -60,10 +60,10 @@ TEST_CASE("the histogram of delays sees goroutines that are kept from their P") 
     EXPECT(goro::delay_histogram().quantile(0.5) == 0us);
     EXPECT_THROWS(goro::panic, "from 0 to 1", goro::delay_histogram().quantile(2));
     while (goro::stats().scheduling_delay.samples() < 40) {
-      for (int i = 0; i < 5; ++i) goro::go([] {});
       goro::go([] {
         for (const auto until = goro::clock::now() + 300us; goro::clock::now() < until;) {}
       });
+      for (int i = 0; i < 5; ++i) goro::go([] {});  // So most of those sampled are behind it.
       co_await goro::yield();
     }
     const goro::delay_histogram delays = goro::stats().scheduling_delay;
