@@ -85,7 +85,7 @@ struct run_queues : suite<run_queues, 3> {
         }
         if (ousted) mine.note_newborn();
         if (&each == &jobs[2]) take(mine.pop());
-        if (&each >= &jobs[4] && rl::rand(2) == 0) take(mine.pop_newborn());
+        if (rl::rand(3) == 0) take(mine.pop_newborn());
       }
       take(mine.take_next());
     } else {
