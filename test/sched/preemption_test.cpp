@@ -296,6 +296,14 @@ TEST_CASE("hogs may use the runtime while they are being preempted") {
   });
 }
 
+TEST_CASE("a thread that was given a P just after it decided to pause keeps that P") {
+  test::run({.procs = 2, .time_slice = 1h}, [] {
+    goro::detail::thread_state& thread = goro::detail::this_thread();
+    goro::detail::preemption::pause(thread, *thread.self, *thread.sched);
+    EXPECT_EQ(goro::stats().preemptions, 0);
+  });
+}
+
 TEST_CASE("the runtime may be resized and stopped at any point of a hand-off") {
   const test::watchdog guard;
   const long threads_before = test::process::threads();
@@ -409,6 +417,11 @@ TEST_CASE("spare threads are reused, and retire without failing their requests")
       goro::go(test::echo, connections.back().server);
       co_await goro::sleep(100us);  // This thread submits the echo's read, and then loses its P.
       co_await threads_used_by(4, nap);
+      // A thread becomes a spare some time after its goroutine has ended.
+      co_await test::until([] {
+        const int spares = goro::detail::this_thread().sched->spares.size();
+        return std::cmp_equal(spares + 1, goro::stats().threads);
+      });
     }
     EXPECT(test::process::workers() <= 9);
     while (test::process::workers() > 1) co_await goro::sleep(100ms);

@@ -78,6 +78,33 @@ class preemption {
     }
   }
 
+  /// Sleeps until the thread is given a P, unless it has one.
+  [[gnu::cold]] static void pause(thread_state& thread, machine& m, scheduler& host) noexcept {
+    const runtime_section section(thread);
+    // Since the caller looked, a signal may have paused it. It then has a P, which would be lost.
+    if (!m.pausable.load(acquire)) return;
+    goroutine* const g = thread.living();
+    {
+      const visit running(host);
+      if (!running) return m.probe->stop_signals();
+      if (!m.overran) host.overrunners.fetch_add(1, relaxed);
+      m.overran = true;
+      if (g) g->state = g_state::preempted;
+      host.preemptions.fetch_add(1, relaxed);
+      host.paused.push(m);
+      end_overrun(*thread.proc, host);
+      wake_searcher(host);
+    }
+    ask_for_prompt_wake_ups(false);
+    processor* const p = wait_for_turn(m, host);
+    if (g) g->state = g_state::running;
+    if (!p) return;
+    m.pausable.store(false, relaxed);
+    m.probe->stop_signals();
+    m.displaced.store(false);
+    hold(thread, *p, lease_state::nudged);
+  }
+
  private:
   static bool may_pause(const thread_state& thread) noexcept {
     const machine* const m = thread.self;
@@ -170,30 +197,6 @@ class preemption {
     } else {
       earlier.sa_handler(signal);
     }
-  }
-
-  [[gnu::cold]] static void pause(thread_state& thread, machine& m, scheduler& host) noexcept {
-    const runtime_section section(thread);
-    goroutine* const g = thread.living();
-    {
-      const visit running(host);
-      if (!running) return m.probe->stop_signals();
-      if (!m.overran) host.overrunners.fetch_add(1, relaxed);
-      m.overran = true;
-      if (g) g->state = g_state::preempted;
-      host.preemptions.fetch_add(1, relaxed);
-      host.paused.push(m);
-      end_overrun(*thread.proc, host);
-      wake_searcher(host);
-    }
-    ask_for_prompt_wake_ups(false);
-    processor* const p = wait_for_turn(m, host);
-    if (g) g->state = g_state::running;
-    if (!p) return;
-    m.pausable.store(false, relaxed);
-    m.probe->stop_signals();
-    m.displaced.store(false);
-    hold(thread, *p, lease_state::nudged);
   }
 
   [[gnu::cold]] static processor* wait_for_turn(machine& m, scheduler& host) noexcept {
