@@ -410,6 +410,8 @@ TEST_CASE("blocked calls overlap, each on a thread of its own") {
 }
 
 TEST_CASE("spare threads are reused, and retire without failing their requests") {
+  // An earlier run may have let go of threads that have yet to end.
+  while (test::process::workers() > 0) std::this_thread::sleep_for(1ms);
   test::run_on_1([]() -> goro::task<> {
     std::vector<test::connection> connections;
     for (int round = 0; round < 20; ++round) {
