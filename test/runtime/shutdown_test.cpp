@@ -177,3 +177,23 @@ TEST_CASE("a shutdown abandons such a goroutine in a timeout or a group too, but
   CHECK(rt.shutdown(500ms) == 3);
   CHECK(sibling_unwound);
 }
+
+TEST_CASE("a blocking call may end after its runtime has, and after that one's idle threads") {
+  const test::watchdog guard;
+  const auto inside = std::make_shared<std::latch>(1),
+             runtime_over = std::make_shared<std::latch>(1);
+  const auto caller = std::make_shared<std::atomic<pid_t>>(0);
+  const auto outlast = [=] {
+    *caller = gettid();
+    inside->count_down();
+    runtime_over->wait();
+  };
+  goro::runtime rt({.procs = 1});
+  rt.go([&]() -> goro::task<> { co_await goro::blocking(outlast); });
+  inside->wait();
+  rt.block_on([]() -> goro::task<> { co_await goro::blocking([] {}); });
+  CHECK(rt.stats().blocking_threads == 2);
+  CHECK(rt.shutdown(0ms) == 1);
+  runtime_over->count_down();
+  while (tgkill(getpid(), *caller, 0) == 0) std::this_thread::sleep_for(1ms);
+}

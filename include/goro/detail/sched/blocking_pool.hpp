@@ -117,6 +117,7 @@ class blocking_pool {
         if (current->job) {
           current->thread.detach();
         } else {
+          idle_.erase(*current);  // Those in a call will yet join that list.
           current->bell.ring();
           ending.splice(ending.end(), runners_, current);
         }
