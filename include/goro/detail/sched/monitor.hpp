@@ -134,15 +134,19 @@ class monitor {
     if (others_wait(p)) hand_off(m, standing::overran, held > longest_overrun);
   }
 
+  /// Time spent waiting for a CPU is not the goroutine's doing, so it must also have had a share.
+  static nanos left_of(nanos allowed, nanos held, nanos computed) noexcept {
+    return std::max(allowed - held, allowed / 4 - computed);
+  }
+
   [[gnu::cold]] void judge_newcomer(processor& p, machine& m, nanos held, nanos computed) noexcept {
-    // Time spent waiting for a CPU is not the goroutine's doing.
-    const nanos left = std::max(host_.slice - held, host_.slice / 4 - computed);
+    const nanos left = left_of(host_.slice, held, computed);
     if (left > 0) return look_again_at(time_ + left);
     if (!others_wait(p)) return;
     const bool on_probation = admission_.on_probation(host_, time_, has_events(p));
-    if (on_probation && held < admission_.probation()) {
+    if (on_probation && left_of(admission_.probation(), held, computed) > 0) {
       if (p.lender || !has_events(p)) return;
-      p.loan_ends = time_ - held + admission_.probation();
+      p.loan = {admission_.probation(), time_ - held, m.probe->cpu_time() - computed};
       hand_off(m, standing::on_probation, false);
       return;
     }
@@ -155,7 +159,8 @@ class monitor {
     machine* const m = p.lender;
     if (!m) return;
     const bool computing = !m->probe->blocked();
-    if (computing && time_ < p.loan_ends) return;
+    const nanos computed = m->probe->cpu_time() - p.loan.cpu_before;
+    if (computing && left_of(p.loan.length, time_ - p.loan.began, computed) > 0) return;
     if (computing) admission_.admit(true);
     make_pausable(*m, p, computing);
     end_loan(p, host_);

@@ -26,7 +26,9 @@ struct processor : sleeper {
   published<bool> asleep;
   hint<nanos> overrun_until;  ///< Its last holder still computes, until it pauses or this time.
   hint<machine*> lender;      ///< See admission.hpp. Written under `hand_off_lock`.
-  nanos loan_ends = 0;        ///< The monitor's.
+  struct {
+    nanos length, began, cpu_before;
+  } loan{};  ///< The lender's probation. It is the monitor's.
   hint<std::uint32_t> departures_seen, handovers_seen;  ///< By a patient searcher, before its nap.
   published<std::uint64_t> deep_sleep_edges;  ///< Odd while only another thread can wake it.
   atomic<bool> closed{false};  ///< The runtime has stopped, and the reactor is drained.
