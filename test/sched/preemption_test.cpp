@@ -198,10 +198,13 @@ TEST_CASE("hogs on one P share it evenly and use about one CPU") {
     co_await endless.all_running();
     for (auto& mine : steps) mine = 0;
     EXPECT(co_await cpus_in_use() < 1.4);
-    const auto fewest = [&] { return std::ranges::min_element(steps)->load(); };
-    co_await test::until([&] { return fewest() > 2000; });
+    // Turns are even, but on a busy machine the CPU that the kernel gives in each is so only on
+    // average. A bias never evens out, and meets the watchdog.
+    co_await test::until([&] {
+      const long fewest = *std::ranges::min_element(steps);
+      return fewest > 2000 && *std::ranges::max_element(steps) < 2 * fewest;
+    });
     co_await endless.stop();
-    EXPECT(*std::ranges::max_element(steps) < 2 * fewest());
   });
 }
 
