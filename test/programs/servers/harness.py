@@ -162,7 +162,8 @@ class ServerTest(unittest.TestCase):
         limits = resource.prlimit(self.server.pid, resource.RLIMIT_NOFILE)
         resource.prlimit(self.server.pid, resource.RLIMIT_NOFILE, (3, limits[1]))
         # An accept that is already in io_uring keeps the limit that it started with.
-        self.connect()
+        with suppress(ConnectionResetError):  # The proxy then has no descriptor to dial with.
+            self.connect()
         waiting = self.connect()
         self.logs("accept: Too many open files")
         before = self.cpu_seconds()
