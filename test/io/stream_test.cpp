@@ -164,6 +164,24 @@ TEST_CASE("a signal reaches every set that names it, whichever thread gets it") 
   });
 }
 
+#if !defined(__SANITIZE_THREAD__) || defined(__clang__)  // See raw_sleep.hpp.
+TEST_CASE("a signal that comes just as a thread falls asleep is handled") {
+  // The first handler's signal is held back until it returns, right before the next sleep.
+  static goro::detail::doorbell bell;
+  (void)std::signal(SIGUSR1, [](int) { (void)raise(SIGUSR2); });
+  (void)std::signal(SIGUSR2, [](int) { bell.ring(); });
+  const goro::defer restore([] {
+    for (const int signal : {SIGUSR1, SIGUSR2}) (void)std::signal(signal, SIG_DFL);
+  });
+  const test::watchdog guard;
+  const std::jthread sender([sleeper = pthread_self()] {
+    std::this_thread::sleep_for(10ms);
+    pthread_kill(sleeper, SIGUSR1);
+  });
+  CHECK(bell.wait());
+}
+#endif
+
 TEST_CASE("a signal's action comes back when its last set is stopped or dropped") {
   test::run_on_1([]() -> task<> {
     {

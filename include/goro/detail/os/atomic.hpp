@@ -3,6 +3,7 @@
 
 #include <goro/base/errors.hpp>
 #include <goro/detail/os/clock.hpp>
+#include <goro/detail/os/raw_sleep.hpp>
 
 #include <linux/membarrier.h>
 #include <sys/syscall.h>
@@ -104,11 +105,12 @@ class doorbell {
   /// Takes the ring, or gives false at the deadline.
   bool wait(nanos deadline = never) noexcept {
     // Even `never` is passed on. A timed wait is not restarted after a signal, which lets a
-    // sanitizer that defers handlers run them.
+    // sanitizer that is too old for `raw_sleep` run the handler.
     const timespec until = to_timespec(deadline);
     std::uint32_t expected = quiet;
     if (state_.compare_exchange_strong(expected, sleeping)) {
       while (state_.load() == sleeping) {
+        const raw_sleep asleep;
         const long status =
             syscall(SYS_futex, &state_, wait_until_private, sleeping, &until, nullptr, ~0U);
         if (status != 0 && errno == ETIMEDOUT) break;

@@ -197,6 +197,7 @@ class uring_reactor final : public reactor {
     if (timeout != never) argument.ts = reinterpret_cast<std::uintptr_t>(&span);
     unsigned flags = IORING_ENTER_GETEVENTS | IORING_ENTER_EXT_ARG;
     if (ring_.features & feature_no_iowait) flags |= enter_no_iowait;
+    const raw_sleep asleep;
     const int status = io_uring_enter2(static_cast<unsigned>(ring_.ring_fd), 0, 1, flags,
                                        reinterpret_cast<sigset_t*>(&argument), sizeof argument);
     // EBADR tells of a lost completion, but only once, so `reap` goes by the ring's own count.
