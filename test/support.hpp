@@ -196,6 +196,8 @@ void run_on_1_2_16(const Body& body) {
   for (const int procs : {1, 2, 16}) test::run({.procs = procs}, body);
 }
 
+inline goro::task<> forever() { co_await goro::sleep(std::chrono::hours::max()); }
+
 /// Polls until `condition()` holds. The watchdog bounds the wait.
 template <class Condition>
 goro::task<> until(Condition condition) {

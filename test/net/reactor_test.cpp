@@ -66,8 +66,6 @@ task<std::vector<test::connection>> connect_many(int count) {
   co_return links;
 }
 
-bool thread_exists(pid_t thread) { return tgkill(getpid(), thread, 0) == 0; }
-
 }  // namespace
 
 TEST_CASE("a cancelled read leaves its buffer alone and loses no byte") {
@@ -224,7 +222,7 @@ TEST_CASE("reads outlive the thread that submitted them, and the runtime then re
     std::atomic<bool> relieved = false;
     goro::go([&] { relieved = true; });
     while (!relieved) std::this_thread::sleep_for(1ms);
-    co_await test::until([=] { return !thread_exists(submitter); });
+    co_await test::until([=] { return !test::process::has_thread(submitter); });
 
     EXPECT_EQ(send(links[0].client.native_handle(), "one", 3, 0), 3);
     EXPECT_EQ(co_await first, "one");

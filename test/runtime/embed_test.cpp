@@ -14,8 +14,6 @@ goro::task<int> twice(int n) {
   co_return 2 * n;
 }
 
-goro::task<> sleep_for_ever() { co_await goro::sleep(1h); }
-
 std::set<std::string> open_descriptors() {
   std::set<std::string> names;
   for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
@@ -58,7 +56,7 @@ goro::task<> start_io(goro::net::tcp_listener listener, std::atomic<int>* ended)
   goro::go(read_until_cancelled, client.value(), ended);
   goro::go(read_until_cancelled, server.value(), ended);
   goro::go([listener]() -> goro::task<> { (void)co_await listener.accept(); });
-  goro::go(sleep_for_ever);
+  goro::go(test::forever);
   co_await goro::yield();
 }
 

@@ -8,8 +8,6 @@ using namespace std::chrono_literals;
 
 namespace {
 
-goro::task<> sleep_for_ever() { co_await goro::sleep(1h); }
-
 /// Waits where no cancellation reaches, and says when it is about to.
 goro::task<int> join_for_ever(goro::wait_group* never, std::latch* started) {
   started->count_down();
@@ -34,9 +32,9 @@ TEST_CASE("shutdown cancels every goroutine and lets it unwind") {
     const goro::defer count{[&] { ++*unwound; }};
     const goro::chan<int> own(1);
     if (kind == 0) co_await own.recv();
-    if (kind == 1) (void)co_await goro::timeout(1h, sleep_for_ever());
-    if (kind == 2) co_await goro::all(goro::sleep(1h), sleep_for_ever());
-    if (kind == 3) (void)co_await goro::scope([](goro::group& all) { all.go(sleep_for_ever); });
+    if (kind == 1) (void)co_await goro::timeout(1h, test::forever());
+    if (kind == 2) co_await goro::all(goro::sleep(1h), test::forever());
+    if (kind == 3) (void)co_await goro::scope([](goro::group& all) { all.go(test::forever); });
     if (kind == 4) (void)co_await busy.lock();
     if (kind == 5) co_await goro::select(own.recv(), goro::sleep(1h));
     // NOLINTBEGIN(bugprone-infinite-loop): cancellation ends them
@@ -49,9 +47,9 @@ TEST_CASE("shutdown cancels every goroutine and lets it unwind") {
     std::atomic<int> unwound{0};
     goro::runtime rt({.procs = 1 + round % 3 * 3});
     for (int started = 0; started < 45; ++started) rt.go(wait, started % 9, &unwound);
-    const auto joined = rt.spawn(sleep_for_ever);
-    (void)rt.spawn(sleep_for_ever);
-    rt.spawn(sleep_for_ever).on_done([](const auto& ended) { ended.get(); });
+    const auto joined = rt.spawn(test::forever);
+    (void)rt.spawn(test::forever);
+    rt.spawn(test::forever).on_done([](const auto& ended) { ended.get(); });
     std::this_thread::sleep_for(round * 100us);
     CHECK(rt.shutdown(30s) == 0);
     CHECK(unwound == 45);
@@ -79,7 +77,7 @@ TEST_CASE("shutdown abandons what outlasts its grace, and tells those who wait f
 
 TEST_CASE("a runtime's destructor reports what it abandons, and is otherwise silent") {
   const auto child = test::run_in_child([] {
-    goro::runtime().go(sleep_for_ever);
+    goro::runtime().go(test::forever);
     std::latch started(1);
     goro::runtime().go(join_for_ever, endless_group(), &started);
   });
@@ -195,5 +193,5 @@ TEST_CASE("a blocking call may end after its runtime has, and after that one's i
   CHECK(rt.stats().blocking_threads == 2);
   CHECK(rt.shutdown(0ms) == 1);
   runtime_over->count_down();
-  while (tgkill(getpid(), *caller, 0) == 0) std::this_thread::sleep_for(1ms);
+  while (test::process::has_thread(*caller)) std::this_thread::sleep_for(1ms);
 }

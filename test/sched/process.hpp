@@ -2,8 +2,10 @@
 #pragma once
 
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include <chrono>
+#include <csignal>
 #include <ctime>
 #include <filesystem>
 #include <fstream>
@@ -22,6 +24,8 @@ inline long status(const std::string& label) {
 }
 
 inline long threads() { return status("Threads:"); }
+
+inline bool has_thread(pid_t id) { return tgkill(getpid(), id, 0) == 0; }
 
 /// Without code, which comes in on first use, in pieces whose size depends on the page cache.
 inline long resident_bytes() { return status("RssAnon:") * 1024; }

@@ -73,6 +73,4 @@ goro::task<> in_parallel(int count, Fn fn) {
 }
 
 /// A wait that only cancellation ends.
-inline goro::task<> forever() { co_await goro::sleep(std::chrono::hours::max()); }
-
 }  // namespace test
