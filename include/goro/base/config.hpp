@@ -45,6 +45,10 @@
 #define GORO_STEP
 #endif
 
+// For a test inside a condition or a returned value, where `[[likely]]` does not reach.
+#define GORO_USUALLY(condition) __builtin_expect(static_cast<bool>(condition), 1)
+#define GORO_RARELY(condition) __builtin_expect(static_cast<bool>(condition), 0)
+
 // On a coroutine or a heavy user of templates, and on what calls it, so that only the programs
 // which use it compile it. GCC generates code for an inline coroutine in every translation unit.
 #define GORO_ON_DEMAND template <class = void>

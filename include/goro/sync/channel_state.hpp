@@ -62,7 +62,8 @@ inline constexpr bool moves_surely = std::is_nothrow_move_constructible_v<T>;
 
 template <class T>
 struct sender : operation {
-  T* offered = nullptr;
+  using operation::operation;
+  T* offered;
 };
 
 /// Waits for a value. Gives none once the channel is closed and drained. A null channel is nil.
@@ -70,8 +71,10 @@ template <class T>
 class [[GORO_AWAITABLE]] receive : public operation, public selectable<receive<T>> {
  public:
   static constexpr const char* waits_for = "a receive from a channel";
-  explicit receive(channel_view<T> from) noexcept : channel_(from.state) { handle = from.handle; }
-  receive(const receive& other) noexcept : operation(other), channel_(other.channel_) {}
+  explicit receive(channel_view<T> from) noexcept
+      : operation(unset, from.handle), channel_(from.state) {}
+  receive(const receive& other) noexcept
+      : operation(unset, other.handle), channel_(other.channel_) {}
   receive& operator=(const receive& other) noexcept {  // NOLINT(*-self-assignment)
     handle = other.handle;
     channel_ = other.channel_;
@@ -106,7 +109,7 @@ class [[GORO_AWAITABLE]] receive : public operation, public selectable<receive<T
       channel_->receivers.push_back(*this);
   }
   void delist(g_list&) noexcept {
-    if (linked()) channel_->receivers.erase(*this);
+    if (channel_) channel_->receivers.erase_if_linked(*this);
   }
 
   void describe(wait_target& to) const noexcept { describe_channel(channel_, *this, to); }
@@ -182,14 +185,11 @@ class [[GORO_AWAITABLE]] send : public sender<T>, public selectable<send<T, Owns
   template <class... Args>
     requires Owns
   explicit send(channel_view<T> to, Args&&... args)
-      : channel_(to.state), own_(std::forward<Args>(args)...) {
-    this->handle = to.handle;
-  }
+      : sender<T>(unset, to.handle), channel_(to.state), own_(std::forward<Args>(args)...) {}
 
   send(channel_view<T> to, T& borrowed) noexcept
     requires(!Owns)
-      : channel_(to.state) {
-    this->handle = to.handle;
+      : sender<T>(unset, to.handle), channel_(to.state) {
     this->offered = std::addressof(borrowed);
   }
 
@@ -221,7 +221,7 @@ class [[GORO_AWAITABLE]] send : public sender<T>, public selectable<send<T, Owns
       channel_->senders.push_back(*this);
   }
   void delist(g_list&) noexcept {
-    if (this->linked()) channel_->senders.erase(*this);
+    if (channel_) channel_->senders.erase_if_linked(*this);
   }
 
   void describe(wait_target& to) const noexcept { describe_channel(channel_, *this, to); }

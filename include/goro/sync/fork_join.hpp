@@ -74,7 +74,7 @@ class fork_join : public family, fork_job, fork_point {
   /// A P drains its own list before it sleeps, so the list must be of a P that the thread holds.
   GORO_STEP bool offer(thread_state& thread) noexcept {
     if (branches_.size() > 1) {
-      const runtime_section section(thread);
+      const task_edge section(thread);
       processor* const p = thread.usable_processor();
       if (!p) [[unlikely]] {
         thread.next = step::reschedule;
@@ -99,6 +99,7 @@ class fork_join : public family, fork_job, fork_point {
   GORO_STEP bool take_next(thread_state& thread) noexcept {
     settle(index_);
     if (index_ + 1 == branches_.size()) return false;
+    const task_edge section(thread);
     index_ = list_->take(*this, thread);
     return index_ < branches_.size();
   }

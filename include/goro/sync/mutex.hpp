@@ -28,7 +28,9 @@ class mutex {
     static constexpr const char* waits_for = "a mutex";
     static constexpr bool retries = true;
 
-    explicit lock_case(mutex& wanted) noexcept : mutex_(&wanted) {}
+    explicit lock_case(mutex& wanted) noexcept : operation(detail::unset, 0), mutex_(&wanted) {
+      outcome = detail::outcome::pending;
+    }
 
     [[nodiscard]] detail::spin_lock* lock() const noexcept { return &mutex_->lock_; }
     [[nodiscard]] bool ready() const noexcept { return mutex_->locked_ == 0; }

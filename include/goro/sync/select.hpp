@@ -65,6 +65,13 @@ class select_awaiter : public basic_awaiter<select_awaiter<Select>,
   auto cases() const noexcept { return select_.cases(); }
   void decide(verdict decided) noexcept { decided_ = decided; }
 
+  GORO_STEP bool attempt(thread_state& thread) noexcept {
+    g_list woken;
+    decided_ = choice(cases(), thread, woken).take_ready();
+    ready_gathered(woken, thread);
+    return decided_ || this->attempt_shared(thread);
+  }
+
  private:
   Select& select_;
   verdict decided_;
@@ -100,7 +107,7 @@ class [[GORO_AWAITABLE]] fixed_select {
 template <class Op, bool Otherwise>
 class range_cases {
  public:
-  static constexpr bool timed = Op::timed, is_join = false, has_otherwise = Otherwise;
+  static constexpr bool timed = Op::timed, is_join = false, has_otherwise = Otherwise, few = false;
   static constexpr const char* waits_for = "a select";
 
   range_cases(std::span<Op> ops, std::span<case_slot> room) noexcept : ops_(ops), room_(room) {}

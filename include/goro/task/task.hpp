@@ -188,10 +188,8 @@ class [[GORO_AWAITABLE]] task {
   using value_type = T;
 
   task(task&& other) noexcept : frame_(std::exchange(other.frame_, nullptr)) {
-#if defined(__clang__)
-    // Or it moves two tasks with one wide load, which stalls behind the stores that made them.
+    // Or two tasks are moved with one wide load, which stalls behind the stores that made them.
     asm("" : "+r"(frame_));
-#endif
   }
   task& operator=(task other) noexcept {
     std::swap(frame_, other.frame_);

@@ -10,6 +10,7 @@
 // the barriers in the whole process to about one a millisecond, however the program shares.
 #pragma once
 
+#include <goro/base/config.hpp>
 #include <goro/detail/os/atomic.hpp>
 
 #include <array>
@@ -35,11 +36,10 @@ class alignas(cache_line) bias_slot {
 
   /// Takes a lock that carries `bias`, if that is its token. It holds one at a time this way.
   bool enter(const void* lock, bias_token bias) noexcept {
-    if (bias != token() || held_.load(relaxed)) return false;
+    if (GORO_RARELY(bias != token()) || GORO_RARELY(held_.load(relaxed))) return false;
     held_.store(lock, release);
     light_barrier();
-    if (bias == token()) [[likely]]
-      return true;
+    if (GORO_USUALLY(bias == token())) return true;
     leave();
     return false;
   }

@@ -22,9 +22,12 @@ inline std::error_code error_for(cancel_reason reason) noexcept {
 
 class cancel_source;
 
+/// Only `parent` means anything before it has been adopted.
 struct cancel_link : list_node {
+  cancel_link() noexcept : list_node(unset) {}
+
   cancel_source* parent = nullptr;
-  cancel_source* child = nullptr;
+  cancel_source* child;
 };
 
 class cancel_source {
@@ -103,16 +106,16 @@ class cancel_source {
   }
 
   list<cancel_link> children_;
-  cancel_link* reached_by_ = nullptr;
+  cancel_link* reached_by_;  ///< Set as an end spreads to it.
   const std::error_category* cause_category_ = nullptr;
-  int cause_value_ = 0;
+  int cause_value_;  ///< Set with the category.
   atomic<cancel_reason> reason_{cancel_reason::none};
 };
 
 /// An `all` or a `race` that is under way. It runs in place of the frame that awaits it.
 struct fork_point {
-  const frame* awaited_in = nullptr;
-  void (*proceed)(fork_point& self) noexcept = nullptr;
+  const frame* awaited_in;
+  void (*proceed)(fork_point& self) noexcept;
 };
 
 /// What `with`, `timeout`, `shield` and the groups put around a goroutine's waits. One G waits in
@@ -171,7 +174,7 @@ class cancel_scope : public cancel_source {
 
 /// Whether the G's top frame is inside `all` or `race`.
 inline bool is_forking(const goroutine& g) noexcept {
-  return g.scope && g.scope->fork && g.scope->fork->awaited_in == g.top;
+  return GORO_RARELY(g.scope) && g.scope->fork && g.scope->fork->awaited_in == g.top;
 }
 
 /// Puts the running goroutine in a scope until the end of the block, across suspensions.

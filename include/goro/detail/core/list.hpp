@@ -4,9 +4,16 @@
 
 namespace goro::detail {
 
+/// Asks a constructor to leave out what is written before it is read, where the stores would show.
+inline constexpr struct unset_t {
+} unset;
+
 struct list_node {
-  list_node* next = nullptr;  ///< Null while the node is in no list.
-  list_node* previous = nullptr;
+  constexpr list_node() noexcept : next(nullptr), previous(nullptr) {}
+  explicit list_node(unset_t) noexcept {}
+
+  list_node* next;  ///< Null while the node is in no list.
+  list_node* previous;
 
   [[nodiscard]] bool linked() const noexcept { return next != nullptr; }
 };

@@ -110,7 +110,7 @@ class operation_guard {
   operation_guard& operator=(const operation_guard&) = delete;
   /// GCC leaves a destructor out of `flatten`, and in a large file stops inlining it.
   [[gnu::always_inline]] ~operation_guard() {
-    if (biased_) {
+    if (biased_) [[likely]] {
       biased_->leave();
     } else if (locked_) {
       locked_->unlock();
@@ -129,7 +129,7 @@ class operation_guard {
 };
 
 inline void release_parking_lock(const thread_state& thread) noexcept {
-  if (thread.held_lock) {
+  if (thread.held_lock) [[unlikely]] {
     thread.held_lock->unlock();
   } else {
     thread.bias->leave();

@@ -113,7 +113,9 @@ struct thread_state {
   }
 
   /// Counts one await, and says whether the G must first visit the scheduler loop.
-  bool spend_budget() noexcept { return --budget < 0 || lease.load(relaxed) != lease_state::held; }
+  bool spend_budget() noexcept {
+    return GORO_RARELY(--budget < 0) || GORO_RARELY(lease.load(relaxed) != lease_state::held);
+  }
 
   /// Uniform in [0, bound), from a Weyl sequence put through one wide multiplication.
   std::size_t random_below(std::size_t bound) noexcept {
@@ -168,6 +170,18 @@ class runtime_section {
   ~runtime_section() { thread_.leave_runtime(); }
 
   [[nodiscard]] thread_state& thread() const noexcept { return thread_; }
+
+ private:
+  thread_state& thread_;
+};
+
+/// The same at the edge of a task, which is in no other.
+class task_edge {
+ public:
+  explicit task_edge(thread_state& thread) noexcept : thread_(thread) { thread_.enter_from_task(); }
+  task_edge(const task_edge&) = delete;
+  task_edge& operator=(const task_edge&) = delete;
+  ~task_edge() { thread_.leave_for_task(); }
 
  private:
   thread_state& thread_;

@@ -47,30 +47,33 @@ enum class outcome : std::uint8_t {
 }
 
 struct waiter : list_node {
-  waiter() = default;
+  constexpr waiter() noexcept : waiter(0) {}
+  constexpr explicit waiter(std::uint32_t through) noexcept
+      : g(nullptr), outcome(outcome::pending), exclusive(false), orphaned(0), handle(through) {}
+  /// For an operation that reads none of the rest before it has been awaited or enlisted.
+  waiter(unset_t, std::uint32_t through) noexcept : list_node(unset), handle(through) {}
   /// Only one that is not waiting is ever copied, so there is little to copy.
-  // NOLINTNEXTLINE(bugprone-copy-constructor-init)
-  constexpr waiter(const waiter& other) noexcept : list_node(), handle(other.handle) {}
+  constexpr waiter(const waiter& other) noexcept : waiter(other.handle) {}
   waiter& operator=(const waiter& other) noexcept {  // NOLINT(*-self-assignment)
     handle = other.handle;
     return *this;
   }
   ~waiter() = default;
 
-  goroutine* g = nullptr;
-  detail::outcome outcome = outcome::pending;
-  bool exclusive = false;
+  goroutine* g;
+  detail::outcome outcome;
+  bool exclusive;
 
   // For a dump or a shutdown.
   /// Its object was destroyed while it waited. Padding here would split one store into three.
-  std::uint16_t orphaned = 0;
-  std::uint32_t handle = 0;  ///< The low half of the address of the handle that it waits through.
+  std::uint16_t orphaned;
+  std::uint32_t handle;  ///< The low half of the address of the handle that it waits through.
 
   /// Tries to become the one waker of this waiter's G. Acquires the G's writes before it waited.
   [[nodiscard]] bool claim(std::uint8_t bits = claim_bit::claimed) const noexcept {
-    if (g->owner && g->owner->stopped.load(relaxed)) [[unlikely]]
+    if (GORO_USUALLY(g->owner) && GORO_RARELY(g->owner->stopped.load(relaxed))) [[unlikely]]
       return false;
-    return exclusive || claim_shared(*g, bits);
+    return GORO_USUALLY(exclusive) || claim_shared(*g, bits);
   }
 };
 

@@ -10,11 +10,14 @@
 
 namespace goro::detail {
 
+/// Its owner fills it in just before it is listed.
 struct fork_job : list_node {
+  fork_job() noexcept : list_node(unset) {}
+
   /// Makes child `next` a goroutine. Null if there is no memory, and the parent then runs it.
-  goroutine* (*promote)(fork_job& self) noexcept = nullptr;
-  std::size_t next = 0;
-  std::size_t count = 0;
+  goroutine* (*promote)(fork_job& self) noexcept;
+  std::size_t next;
+  std::size_t count;
 };
 
 class fork_list {
@@ -24,15 +27,17 @@ class fork_list {
   /// Changes whenever a different job becomes the oldest.
   [[nodiscard]] std::uint32_t oldest_epoch() const noexcept { return oldest_epoch_; }
 
+  // The parent calls these two inside a runtime section.
+
   GORO_STEP void push(fork_job& job, thread_state& thread) noexcept {
-    const spin_guard guard(lock_, thread);
+    const operation_guard guard(&lock_, thread);
     if (jobs_.empty()) oldest_epoch_ += 1;
     jobs_.push_back(job);
   }
 
-  /// For the parent: the next child's index, or `count` if there is none left.
+  /// The next child's index, or `count` if there is none left.
   GORO_STEP std::size_t take(fork_job& job, thread_state& thread) noexcept {
-    const spin_guard guard(lock_, thread);
+    const operation_guard guard(&lock_, thread);
     return job.next == job.count ? job.count : advance(job);
   }
 

@@ -149,7 +149,7 @@ class run_queue {
   using thief_guard = std::lock_guard<spin_lock>;
 
   goroutine* swap_next(goroutine* g, const thread_state& thread) noexcept {
-    if (!thieves_.try_biased(thread)) return next_.exchange(g, acq_rel);
+    if (GORO_RARELY(!thieves_.try_biased(thread))) return next_.exchange(g, acq_rel);
     goroutine* const before = next_.load(relaxed);
     next_.store(g, release);
     thread.bias->leave();

@@ -144,6 +144,16 @@ inline bool release_claimed(goroutine& g, thread_state& thread) noexcept {
   }
 }
 
+/// The same for a hot path, whose list then stays in registers, or vanishes.
+GORO_STEP inline void ready_gathered(const g_list& woken, thread_state& thread) noexcept {
+  if (woken.size() == 1) {
+    ready_alone(*woken.front(), thread);
+  } else if (!woken.empty()) {
+    g_list claimed = woken;
+    ready_all(claimed, thread);
+  }
+}
+
 /// A runtime section that gathers claimed goroutines, and readies them as it ends. Declare it
 /// before the locks, so that it outlasts them.
 class waking : public g_list {

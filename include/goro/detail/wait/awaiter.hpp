@@ -18,14 +18,22 @@ class basic_awaiter : protected continuation {
  public:
   static bool await_ready() noexcept { return false; }
 
-  GORO_FLATTEN bool await_suspend(
-      std::coroutine_handle<>,
-      std::source_location where = std::source_location::current()) noexcept {
+  bool await_suspend(std::coroutine_handle<>,
+                     std::source_location where = std::source_location::current()) noexcept {
+    return begin(where);
+  }
+
+ protected:
+  static constexpr bool rethrows = false;
+
+  /// The body of `await_suspend`. What is `at_hand` is passed on to `attempt`.
+  template <class... AtHand>
+  GORO_FLATTEN bool begin(std::source_location where, AtHand*... at_hand) noexcept {
     thread_state& thread = this_thread();
     thread.enter_from_task();
     if (thread.spend_budget()) [[unlikely]] {
       suspend(thread, step::reschedule, kind_of<attempt_later>);
-    } else if (self().attempt(thread)) {
+    } else if (self().attempt(thread, at_hand...)) {
       if constexpr (Derived::rethrows) thread.current->top->where = where;
       thread.leave_for_task();
       return false;
@@ -33,9 +41,6 @@ class basic_awaiter : protected continuation {
     thread.current->top->where = where;
     return true;
   }
-
- protected:
-  static constexpr bool rethrows = false;
 
   [[gnu::cold]] static void describe(continuation& rest, target_sink add, void* context) {
     static_cast<basic_awaiter&>(rest).self().cases().each([&]<class Op>(Op& op, std::size_t) {
@@ -53,7 +58,9 @@ class basic_awaiter : protected continuation {
   static constexpr continuation_kind parked{Run, Rouse, describe, title()};
 
   /// True if the wait is over.
-  GORO_STEP bool attempt(thread_state& thread) noexcept {
+  bool attempt(thread_state& thread) noexcept { return attempt_shared(thread); }
+
+  [[gnu::noinline]] GORO_FLATTEN bool attempt_shared(thread_state& thread) noexcept {
     g_list woken;
     const verdict decided = choice(self().cases(), thread, woken).attempt(alarm());
     if (!woken.empty()) ready_all(woken, thread);
@@ -122,6 +129,13 @@ class operation_awaiter : public basic_awaiter<operation_awaiter<Op>, Op::timed>
  public:
   explicit operation_awaiter(Op& op) noexcept : op_(op) { op_.outcome = outcome::pending; }
 
+  /// Inlined, it has in registers what the caller has only just stored.
+  [[gnu::always_inline]] bool await_suspend(
+      std::coroutine_handle<>,
+      std::source_location where = std::source_location::current()) noexcept {
+    return this->begin(where, &op_, op_.lock());
+  }
+
   auto await_resume() -> decltype(std::declval<Op&>().result()) {
     if constexpr (Op::gives_errors) {
       if (op_.outcome == outcome::cancelled) return cancellation_error();
@@ -137,35 +151,27 @@ class operation_awaiter : public basic_awaiter<operation_awaiter<Op>, Op::timed>
   [[nodiscard]] auto cases() const noexcept { return fixed_cases<false, false, Op>(op_); }
   void decide(verdict decided) noexcept { op_.outcome = decided.how; }
 
-  GORO_STEP bool attempt(thread_state& thread) noexcept {
+  bool attempt(thread_state& thread) noexcept { return attempt(thread, &op_, op_.lock()); }
+
+  GORO_STEP bool attempt(thread_state& thread, Op* op, spin_lock* lock) noexcept {
     goroutine& g = *thread.current;
-    if (!Op::is_join && g.scope) return attempt_shared(thread);
-    Op& op = op_;  // Or it is loaded again after each barrier.
+    if (!Op::is_join && GORO_RARELY(g.scope)) return this->attempt_shared(thread);
     g_list woken;
     bool over = false;
     {
-      operation_guard guard(op.lock(), thread);
-      over = took_effect(op, woken);
+      operation_guard guard(lock, thread);
+      over = took_effect(*op, woken);
       if (!over && !has_deadline()) {
         g.claim.store(claim_bit::parked, relaxed);  // The unlock releases it to the waker.
-        enlist(op, g, true);
+        enlist(*op, g, true);
         guard.keep_until_parked(thread);
         this->suspend(thread, step::park,
                       base::template parked<(Op::retries ? retry_if_told : nullptr), rouse>);
         return false;
       }
     }
-    if (woken.size() == 1) {
-      ready_alone(*woken.front(), thread);
-    } else if (!woken.empty()) {
-      g_list claimed = woken;  // A copy, so that `woken` can stay in registers, or vanish.
-      ready_all(claimed, thread);
-    }
-    return over || attempt_shared(thread);
-  }
-
-  [[gnu::noinline]] GORO_FLATTEN bool attempt_shared(thread_state& thread) noexcept {
-    return base::attempt(thread);
+    ready_gathered(woken, thread);
+    return over || this->attempt_shared(thread);
   }
 
   [[nodiscard]] bool has_deadline() const noexcept {

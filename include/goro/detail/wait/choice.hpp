@@ -7,19 +7,16 @@
 // A context's lock is the exception. Cancellation takes those from parent to child, so they come
 // after all the others, and one at a time. Since an end is for good, looking twice misses nothing.
 //
-// `Cases` is a view of the operations, with `size()`, `each(fn(op, index))`, `at(index, fn(op))`
-// and `scratch()`, which gives room for one `case_slot` for each.
+// `Cases` is a view of the operations, with `size()`, `each(fn(op, index))` and
+// `at(index, fn(op))`. `scratch()` and `lock_scratch()` each give a `case_slot` for every case.
+// `few` says that there are no more cases than `few_candidates` holds.
 #pragma once
 
 #include <goro/detail/wait/alarm.hpp>
+#include <goro/detail/wait/candidates.hpp>
 #include <goro/detail/wait/operation.hpp>
 
 namespace goro::detail {
-
-union case_slot {
-  std::size_t index;
-  spin_lock* lock;
-};
 
 /// How a choice ended, and by which case. With `otherwise` and nothing ready, it is the last.
 struct verdict {
@@ -36,6 +33,16 @@ class choice {
   choice(Cases cases, thread_state& thread, g_list& woken) noexcept
       : cases_(std::move(cases)), thread_(thread), g_(*thread.current), woken_(woken) {}
 
+  /// Most selects have a case ready, and need only that case's lock. With no verdict, `attempt`.
+  GORO_STEP verdict take_ready() noexcept {
+    bool retried = false;
+    cases_.each([&]<class Op>(Op& op, std::size_t) {
+      retried |= Op::retries && op.outcome == outcome::retry;
+    });
+    if (retried || (GORO_RARELY(g_.scope) && has_ended(*g_.scope))) return {};
+    return draw([&](auto& op) GORO_STEP { return poll_alone(op); });
+  }
+
   /// Decides now, or else leaves the G enlisted everywhere. The thread holds a P.
   GORO_STEP verdict attempt([[maybe_unused]] wait_alarm* alarm) noexcept {
     if (const verdict retried = poll_retried()) return retried;
@@ -44,12 +51,6 @@ class choice {
     if (scope && has_ended(*scope)) [[unlikely]] {
       if (const verdict ended = give_up(*scope)) return ended;
       scope = nullptr;
-    }
-
-    // Most selects have a case ready, and need only that case's lock.
-    if (cases_.size() > 1) {
-      if (const verdict quick = draw([&](auto& op) GORO_STEP { return poll_alone(op); }))
-        return quick;
     }
 
     nanos deadline = never;
@@ -123,16 +124,20 @@ class choice {
   /// Tries the cases that look ready, in a uniformly random order, until one takes effect.
   template <class Try>
   GORO_STEP verdict draw(Try try_case) noexcept {
-    auto&& candidates = cases_.scratch();
-    std::size_t count = 0;
-    cases_.each([&](auto& op, std::size_t index) {
-      candidates[count].index = index;
-      count += (cases_.size() == 1 || op.ready()) ? 1U : 0U;
-    });
-    for (; count > 0; --count) {
-      case_slot& drawn = candidates[count == 1 ? 0 : thread_.random_below(count)];
-      if (const verdict won{cases_.at(drawn.index, try_case), drawn.index}) return won;
-      drawn = candidates[count - 1];
+    if constexpr (Cases::few) {
+      return draw_from(few_candidates(), try_case);
+    } else {
+      auto&& room = cases_.scratch();
+      return draw_from(candidates(room), try_case);
+    }
+  }
+
+  GORO_STEP verdict draw_from(auto bag, auto try_case) noexcept {
+    cases_.each([&](auto& op, std::size_t index)
+                    GORO_STEP { bag.add_if(cases_.size() == 1 || op.ready(), index); });
+    while (bag.size() > 0) {
+      const std::size_t index = bag.take(bag.size() == 1 ? 0 : thread_.random_below(bag.size()));
+      if (const verdict won{cases_.at(index, try_case), index}) return won;
     }
     return {};
   }
@@ -212,6 +217,7 @@ class fixed_cases {
   static constexpr bool timed = (Ops::timed || ...);
   static constexpr bool is_join = !Select && (Ops::is_join && ...);
   static constexpr bool has_otherwise = Otherwise;
+  static constexpr bool few = sizeof...(Ops) <= few_candidates::capacity;
   static constexpr const char* waits_for =
       sizeof...(Ops) == 1 ? std::array{Ops::waits_for...}[0] : "a select";
 
@@ -230,13 +236,12 @@ class fixed_cases {
         GORO_STEP { (fn(std::get<I>(ops_), I), ...); }(std::index_sequence_for<Ops...>{});
   }
 
-  template <class Fn>
-  GORO_STEP outcome at(std::size_t wanted, Fn& fn) const noexcept {
-    outcome how = outcome::pending;
-    each([&](auto& op, std::size_t index) GORO_STEP {
-      if (index == wanted) how = fn(op);
-    });
-    return how;
+  template <std::size_t I = 0>
+  GORO_STEP outcome at(std::size_t index, auto fn) const noexcept {
+    if constexpr (I + 1 < size()) {
+      if (index != I) return at<I + 1>(index, fn);
+    }
+    return fn(std::get<I>(ops_));
   }
 
  private:

@@ -17,6 +17,8 @@
 namespace goro::detail {
 
 struct operation : waiter {
+  using waiter::waiter;
+
   /// What follows "waiting for" in a dump.
   static constexpr const char* waits_for = "an event";
   /// It has a `deadline()`, read under the lock, at which it must be polled again.
@@ -71,6 +73,7 @@ void enlist(Op& op, goroutine& g, bool exclusive) noexcept {
   op.g = &g;
   op.exclusive = exclusive;
   op.outcome = outcome::pending;
+  op.orphaned = 0;
   op.enlist();
 }
 
