@@ -109,13 +109,25 @@ class range_workers {
       const auto item = next_++;
       hire(team);
       guard.unlock();
-      if constexpr (is_result<gives<Fn&, decltype(*item)>>) {
+      std::error_code failure;
+      if constexpr (!is_task<std::invoke_result_t<Fn&, decltype(*item)>>) {
+        failure = failure_in(call_for_value([&] { return std::invoke(fn_, *item); }));
+      } else if constexpr (is_result<gives<Fn&, decltype(*item)>>) {
         const auto outcome = co_await call_in_frame(fn_, *item);
-        if (!outcome) co_return outcome.error();
+        failure = failure_in(outcome);
       } else {
         (void)co_await call_in_frame(fn_, *item);
       }
+      if (failure) co_return failure;
     }
+  }
+
+  template <class T>
+  static std::error_code failure_in([[maybe_unused]] const T& outcome) noexcept {
+    if constexpr (is_result<T>) {
+      if (!outcome) return outcome.error();
+    }
+    return {};
   }
 
   mutex turn_;
