@@ -112,9 +112,7 @@ class monitor {
     if (seen.began != began) seen = {began, m->probe->cpu_time()};
     nudge(*m);
     if (within_reach && m->probe->blocked()) {
-      // With no timer or I/O to serve, and a sleeping P to take any work, it can wait for a slice.
-      const bool needed = due != never || !p.io->is_idle() || host_.idle.glance().idle() == 0;
-      if (needed || time_ - began >= host_.slice) hand_off(*m, standing::blocked, true);
+      if (is_needed(p) || time_ - began >= host_.slice) hand_off(*m, standing::blocked, true);
       return;
     }
 
@@ -174,6 +172,13 @@ class monitor {
     if (has_events(p) || p.index >= host_.procs) return true;
     if (host_.idle.glance().idle() > 0) return false;  // A sleeping P takes all other work.
     return !p.queue.empty() || !p.forks.empty() || !host_.global.empty() || !host_.paused.empty();
+  }
+
+  /// Whether another M would have a use for the P. If not, one that is blocked keeps it for a
+  /// slice.
+  [[nodiscard]] bool is_needed(const processor& p) const noexcept {
+    if (p.timers.earliest() != never || !p.io->is_idle() || others_wait(p)) return true;
+    return host_.procs > 1 && host_.idle.glance().idle() == 0;  // It could steal.
   }
 
   /// With no thread to be had, a paused M will do if the case is `pressing`: it may hold the lock
