@@ -4,6 +4,7 @@ test_files = [
   'runtime/dump_test.cpp',
   'runtime/foreign_test.cpp',
   'runtime/run_test.cpp',
+  'runtime/suspects_test.cpp',
   'runtime/trace_test.cpp',
   'sched/preemption_test.cpp',
   'sched/queues_test.cpp',

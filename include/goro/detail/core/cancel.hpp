@@ -22,12 +22,9 @@ inline std::error_code error_for(cancel_reason reason) noexcept {
 
 class cancel_source;
 
-/// Only `parent` means anything before it has been adopted.
 struct cancel_link : list_node {
-  cancel_link() noexcept : list_node(unset) {}
-
   cancel_source* parent = nullptr;
-  cancel_source* child;
+  cancel_source* child = nullptr;
 };
 
 class cancel_source {
@@ -106,9 +103,9 @@ class cancel_source {
   }
 
   list<cancel_link> children_;
-  cancel_link* reached_by_;  ///< Set as an end spreads to it.
+  cancel_link* reached_by_ = nullptr;
   const std::error_category* cause_category_ = nullptr;
-  int cause_value_;  ///< Set with the category.
+  int cause_value_ = 0;
   atomic<cancel_reason> reason_{cancel_reason::none};
 };
 

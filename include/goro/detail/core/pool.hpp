@@ -148,13 +148,13 @@ inline void fill(block_cache& cache, slab& from, std::size_t size, int count) no
   for (; taken < count && from.returned; ++taken) push(cache.first, pop(from.returned, size), size);
   const std::size_t fresh =
       std::min(static_cast<std::size_t>(count - taken), (slab_size - from.untouched) / size);
+  std::byte* const start = from.memory() + from.untouched;
+  if (holds_records(from.size_class)) {
+    unpoison(start, fresh * size);
+    std::memset(start, 0, fresh * size);
+  }
   for (std::size_t index = fresh; index-- > 0; ++taken) {
-    std::byte* const block = from.memory() + from.untouched + index * size;
-    if (holds_records(from.size_class)) {
-      unpoison(block, size);
-      std::memset(block, 0, cache_line);
-    }
-    push(cache.first, block, size);
+    push(cache.first, start + index * size, size);
   }
   from.untouched += static_cast<std::uint32_t>(fresh * size);
   from.used = static_cast<std::uint16_t>(from.used + taken);

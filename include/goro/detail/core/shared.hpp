@@ -44,7 +44,10 @@ class shared {
     return *this;
   }
   ~shared() {
-    if (object_ && object_->drop_reference()) destroy(object_);
+    T* const object = object_;
+    if (!object) return;
+    static_cast<T* volatile&>(object_) = nullptr;  // Or a dump may count it: see suspects.hpp.
+    if (object->drop_reference()) destroy(object);
   }
 
   static shared share(T& object) noexcept {

@@ -4,7 +4,8 @@
 //
 // A channel is unheld if its reference count is just the handles that lie in the memory of the
 // goroutines that wait for it. A handle that is somewhere else, or that another goroutine may have
-// borrowed, clears it of suspicion: leaks are missed sooner than made up.
+// borrowed, clears it of suspicion: leaks are missed sooner than made up. Parts of a record may be
+// unwritten, so its block starts out as zeros, and a handle clears itself as it is destroyed.
 #pragma once
 
 #include <goro/detail/inspect/snapshot.hpp>
