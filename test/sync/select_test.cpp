@@ -112,6 +112,26 @@ TEST_CASE("select chooses uniformly among the ready cases, wherever the idle one
   });
 }
 
+TEMPLATE_TEST_CASE_SIG("a long select stays uniform among cases that only look ready", "",
+                       ((std::size_t Count), Count), 16, 17) {
+  test::run_on_1([]() -> task<> {
+    constexpr int each = 4'000;
+    goro::wait_group unfinished, finished;
+    unfinished.add(1);
+    const auto select_all = [&]<std::size_t... I>(std::index_sequence<I...>) {
+      return select((I % 7 == 0 || I == Count - 1 ? finished : unfinished).wait()...);
+    };
+    std::array<int, Count> wins{};
+    for (int round = 0; round < 4 * each; ++round) {
+      const auto chosen = co_await select_all(std::make_index_sequence<Count>());
+      ++wins.at(chosen.index());
+    }
+    unfinished.done();
+    EXPECT_EQ(wins[0] + wins[7] + wins[14] + wins.back(), 4 * each);
+    expect_even(std::array{wins[0], wins[7], wins[14], wins.back()}, each);
+  });
+}
+
 TEST_CASE("a waiting select is woken by each kind of case") {
   test::run_in_order([]() -> task<> {
     for (std::size_t winner = 0; winner < 6; ++winner) {

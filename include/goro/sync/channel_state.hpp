@@ -62,8 +62,15 @@ inline constexpr bool moves_surely = std::is_nothrow_move_constructible_v<T>;
 
 template <class T>
 struct sender : operation {
-  using operation::operation;
-  T* offered;
+  explicit sender(std::uint32_t through) noexcept : operation(unset, through) {}
+  sender(const sender& other) noexcept : sender(other.handle) {}
+  sender& operator=(const sender& other) noexcept {  // NOLINT(*-self-assignment)
+    handle = other.handle;
+    return *this;
+  }
+  ~sender() = default;
+
+  T* offered;  ///< Set as it enlists.
 };
 
 /// Waits for a value. Gives none once the channel is closed and drained. A null channel is nil.
@@ -185,13 +192,11 @@ class [[GORO_AWAITABLE]] send : public sender<T>, public selectable<send<T, Owns
   template <class... Args>
     requires Owns
   explicit send(channel_view<T> to, Args&&... args)
-      : sender<T>(unset, to.handle), channel_(to.state), own_(std::forward<Args>(args)...) {}
+      : sender<T>(to.handle), channel_(to.state), own_(std::forward<Args>(args)...) {}
 
   send(channel_view<T> to, T& borrowed) noexcept
     requires(!Owns)
-      : sender<T>(unset, to.handle), channel_(to.state) {
-    this->offered = std::addressof(borrowed);
-  }
+      : sender<T>(to.handle), channel_(to.state), own_(std::addressof(borrowed)) {}
 
   [[nodiscard]] spin_lock* lock() const noexcept { return channel_ ? &channel_->lock : nullptr; }
 
@@ -237,12 +242,12 @@ class [[GORO_AWAITABLE]] send : public sender<T>, public selectable<send<T, Owns
     if constexpr (Owns) {
       return own_;
     } else {
-      return *this->offered;
+      return *own_;
     }
   }
 
   channel<T>* channel_;
-  [[no_unique_address]] std::conditional_t<Owns, T, std::tuple<>> own_;
+  [[no_unique_address]] std::conditional_t<Owns, T, T*> own_;
 };
 
 }  // namespace goro::detail

@@ -68,13 +68,16 @@ class select_awaiter : public basic_awaiter<select_awaiter<Select>,
   GORO_STEP bool attempt(thread_state& thread) noexcept {
     g_list woken;
     decided_ = choice(cases(), thread, woken).take_ready();
-    ready_gathered(woken, thread);
+    if (!woken.empty()) [[unlikely]]
+      ready_gathered(woken, thread);
     return decided_ || this->attempt_shared(thread);
   }
 
  private:
   Select& select_;
-  verdict decided_;
+  union {
+    verdict decided_;  ///< Unset until the first attempt.
+  };
 };
 
 template <class... Ops>

@@ -60,7 +60,7 @@ class few_candidates {
   static constexpr std::size_t digit_bits = 4;
 
   std::uint64_t digits_ = 0;
-  std::size_t size_ = 0;
+  unsigned size_ = 0;
 };
 
 }  // namespace goro::detail

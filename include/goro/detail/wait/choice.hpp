@@ -137,7 +137,8 @@ class choice {
                     GORO_STEP { bag.add_if(cases_.size() == 1 || op.ready(), index); });
     while (bag.size() > 0) {
       const std::size_t index = bag.take(bag.size() == 1 ? 0 : thread_.random_below(bag.size()));
-      if (const verdict won{cases_.at(index, try_case), index}) return won;
+      const verdict won{cases_.at(index, try_case), index};
+      if (GORO_USUALLY(won)) return won;
     }
     return {};
   }
