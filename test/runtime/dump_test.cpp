@@ -48,7 +48,7 @@ TEST_CASE("a dump gives each call of a chain, what it waits for, and where it wa
     EXPECT_IN(text, "  in receive at " + receive_line + "  in relay::pass at " + pass_line +
                         "  started by ");
     EXPECT_IN(text, "lambda at " + start);
-    EXPECT_IN(text, "  running\n  in dump_when_waiting at ");
+    EXPECT_IN(text, "  running\n  in test::dump_when_waiting at ");
     EXPECT_IN(text, "  started by goro::run\n");
     EXPECT(!contains(text, "likely leak"));
   });
