@@ -5,6 +5,10 @@
 // core than on two. A P that has lost a third of its time to steals and to other cores' locks turns
 // patient: it naps between looks, and steals only from a P that is crowded, or stood still all nap.
 // That lasts twice as long each time that it happens again at once.
+//
+// A crowd is no reason to help a brisk P, whose goroutines each run for less time than it takes to
+// move one. Nor is the global queue, which that P serves. Each nap tells afresh whether it is
+// brisk.
 #pragma once
 
 #include <goro/detail/sched/wake.hpp>
@@ -42,6 +46,8 @@ class searcher {
     }
   }
 
+  [[nodiscard]] bool leaves_global_queue() const noexcept { return saw_brisk_; }
+
   /// Called before the P does anything but search or sleep.
   void stop_searching() noexcept {
     if (searching_) [[unlikely]]
@@ -56,6 +62,7 @@ class searcher {
   /// Sleeps until there may be something to do. Goroutines that I/O woke are added to `woken`.
   void sleep(processor& p, g_list& woken) noexcept {
     const nanos idle_since = now();
+    saw_brisk_ = false;
     if (idle_since < patient_until_ && searching_ && host_.idle.glance().working() > 0) {
       return nap_patiently(p, woken);
     }
@@ -105,6 +112,7 @@ class searcher {
   static constexpr nanos longest_patience = 32 * millisecond;
   static constexpr nanos patient_nap = 150 * microsecond;  ///< Longer than a turn.
   static constexpr nanos steal_cost = 600;  ///< For both cores to trade a queue and a goroutine.
+  static constexpr nanos brisk_turn = 150;
   static constexpr std::uint32_t crowd = 16;
 
   /// Ends a stretch of work, and now and then judges whether the last few were worth it.
@@ -144,13 +152,23 @@ class searcher {
     }
     doze(p, std::min(p.timers.earliest(), now() + patient_nap), woken);
     watched_ = true;
+    saw_brisk_ = std::ranges::any_of(
+        host_.processors(), [&](const auto& other) { return is_brisk(*other, p.checked_at); });
+  }
+
+  /// After a nap. A ring also empties by overflowing, so the P must be passing checkpoints too.
+  static bool is_brisk(const processor& other, nanos time) noexcept {
+    const std::uint32_t turns = other.queue.departures() - other.departures_seen;
+    return turns > patient_nap / brisk_turn && time - other.checked_at < patient_nap / 2 &&
+           !other.lender;
   }
 
   goroutine* steal_neglected(processor& p) noexcept {
     if (!std::exchange(watched_, false)) return nullptr;
     return each_victim(p, [&](processor& victim) {
       const std::uint32_t queued = victim.queue.size();
-      if (queued > crowd || (queued > 0 && victim.queue.departures() == victim.departures_seen)) {
+      const bool crowded = queued > crowd && !is_brisk(victim, p.checked_at);
+      if (crowded || (queued > 0 && victim.queue.departures() == victim.departures_seen)) {
         return p.queue.steal_from(victim.queue);
       }
       if (victim.handovers == victim.handovers_seen && victim.queue.has_next()) {
@@ -180,7 +198,7 @@ class searcher {
   }
 
   [[gnu::noinline]] void pass_on_search() noexcept {
-    searching_ = napped_ = false;
+    searching_ = napped_ = saw_brisk_ = false;
     host_.idle.end_search();
     // Alone awake, it is the only P that can have work, and it announces its own.
     if (host_.idle.read().awake() > 1 || !thread_.proc->queue.empty() || !host_.global.empty() ||
@@ -247,7 +265,8 @@ class searcher {
 
   nanos busy_since_ = never, busy_ = 0, patient_until_ = 0, patience_ = 0;
   reply_watch io_replies_;
-  bool watched_ = false;  ///< A patient nap has passed since the other Ps were noted.
+  bool watched_ = false;    ///< A patient nap has passed since the other Ps were noted.
+  bool saw_brisk_ = false;  ///< In that nap, and it has done nothing but search since.
 };
 
 }  // namespace goro::detail

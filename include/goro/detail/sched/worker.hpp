@@ -364,7 +364,8 @@ class worker {
   goroutine* find_own_work() noexcept {
     if (p_->queue.empty()) poll(now(), true);
     const bool lent = p_->lender != nullptr;
-    if (p_->queue.empty() && !lent) adopt_chain(host_.global.take_batch());
+    if (p_->queue.empty() && !lent && !searcher_.leaves_global_queue())
+      adopt_chain(host_.global.take_batch());
     if (goroutine* const g = p_->queue.take_next()) return g;
     if (goroutine* const g = p_->queue.pop()) return g;
     return lent ? nullptr : p_->forks.promote_newest();
