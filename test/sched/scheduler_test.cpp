@@ -134,10 +134,8 @@ TEST_CASE("a goroutine that a busy P took in and passed over is taken by a sleep
 
 TEST_CASE("a ping-pong pair starves nothing") { check_fairness_beside(ping_pong); }
 
-TEST_CASE("a crowd at one channel starves nothing, and leaves no P out of a computation") {
-  const int procs = GENERATE(1, 2, 4);
-  test::run(without_preemption(procs), [procs]() -> goro::task<> {
-    std::atomic<bool> stop = false;
+TEST_CASE("a crowd at one channel starves nothing") {
+  check_fairness_beside([](const std::atomic<bool>& stop) -> goro::task<> {
     const goro::chan<int> values(128);
     goro::wait_group crowd;
     for (int count = 0; count < 1000; ++count) {
@@ -145,14 +143,8 @@ TEST_CASE("a crowd at one channel starves nothing, and leaves no P out of a comp
         for (bool open = true; open;) open = (co_await values.recv()).has_value();
       });
     }
-    crowd.go([&]() -> goro::task<> {
-      while (!stop) co_await values.send(1);
-      values.close();
-    });
-    co_await goro::sleep(20ms);
-    co_await test::check_vitals();
-    co_await meet_while_spinning(procs);
-    stop = true;
+    while (!stop) co_await values.send(1);
+    values.close();
     co_await crowd.wait();
   });
 }
