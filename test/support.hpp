@@ -190,6 +190,13 @@ auto run_on_1(Body body) {
   return test::run({.procs = 1}, std::move(body));
 }
 
+/// On one P, where only an await changes whose turn it is. There is no time slice to run out, and
+/// no second thread to take the P over if a page fault puts the first to sleep.
+template <class Body>
+void run_in_order(Body body) {
+  test::run({.procs = 1, .max_threads = 1, .time_slice = 1h}, std::move(body));
+}
+
 /// Three times: alone, in parallel, and with more threads than most machines have cores to spare.
 template <class Body>
 void run_on_1_2_16(const Body& body) {

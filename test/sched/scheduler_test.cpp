@@ -78,7 +78,7 @@ TEST_CASE("goroutines that yield take turns") {
 }
 
 TEST_CASE("a yield lets the goroutine just started go first, wherever a turn ends") {
-  test::run(without_preemption(1), []() -> goro::task<> {
+  test::run_in_order([]() -> goro::task<> {
     const auto nothing = []() -> goro::task<> { co_return; };
     for (int round = 0; round < 3000; ++round) {
       for (int call = 0; call < round % 1100; ++call) co_await nothing();
@@ -212,7 +212,7 @@ TEST_CASE("an endless tree of goroutines does not starve the backlog that it jum
 }
 
 TEST_CASE("goroutines that are started together on an idle P begin in that order") {
-  test::run(without_preemption(1), []() -> goro::task<> {
+  test::run_in_order([]() -> goro::task<> {
     for (const bool yields : {false, true}) {
       std::vector<int> order;
       goro::wait_group all;

@@ -43,12 +43,6 @@ inline std::vector<int> numbers(int count) {
   return all;
 }
 
-/// On one P with no time slice to run out, so that only an await changes whose turn it is.
-template <class Body>
-void run_in_order(Body body) {
-  test::run({.procs = 1, .time_slice = 1min}, std::move(body));
-}
-
 /// Under `run_in_order`, lets the other runnable goroutines go on until they wait.
 inline goro::task<> settle() {
   co_await goro::sleep(200us);
