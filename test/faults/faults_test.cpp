@@ -261,7 +261,8 @@ TEST_CASE("a hand-off and a blocking call that found no thread get one when ther
 
 TEST_CASE("a descriptor that cannot be made or watched gives the system's error") {
   CHECK(sweep(workloads::with_descriptors, site::set_up, EMFILE, 1) > 10);
-  CHECK(sweep(workloads::with_descriptors, site::watch, ENOMEM, 1) > 10);
+  // A ring polls only for the waits that are not over by the time that it submits.
+  CHECK(sweep(workloads::with_descriptors, site::watch, ENOMEM, 1) > 0);
 }
 
 TEST_CASE("interrupted and refused calls are made again") {
